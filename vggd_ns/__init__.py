@@ -1,0 +1,29 @@
+"""VGGD: one frame of a car's cameras to 3D Gaussians in one forward pass.
+
+The names load on first use, because every nerfstudio command imports this package.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vggd_ns.errors import VggdError
+    from vggd_ns.geometry import Cameras, Gaussians
+    from vggd_ns.reconstructor import Reconstructor
+    from vggd_ns.rendering import render
+
+__all__ = ["Cameras", "Gaussians", "Reconstructor", "VggdError", "render"]
+
+_MODULES = {
+    "Cameras": "geometry",
+    "Gaussians": "geometry",
+    "Reconstructor": "reconstructor",
+    "VggdError": "errors",
+    "render": "rendering",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

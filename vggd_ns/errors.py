@@ -1,0 +1,34 @@
+"""Errors that a user can mend. Commands print them without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class VggdError(ValueError):
+    """Bad input or a missing resource. The message gives the cause and the remedy."""
+
+
+class BadFileError(VggdError):
+    """One damaged file of a dataset. Training and evaluation skip its bin, and count it."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to a misspelt one."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}."
+
+
+@contextmanager
+def exit_on_user_error() -> Iterator[None]:
+    """End the program with the message alone. Also serves as a decorator."""
+    try:
+        yield
+    except VggdError as error:
+        raise SystemExit(f"error: {error}") from None
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise SystemExit(f"error: {error.filename}: {error.strerror}. Check the path and its disk.") from None

@@ -1,0 +1,86 @@
+"""Posed images, and the bins that training and evaluation read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from vggd_ns.geometry.cameras import Cameras
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """Images with their cameras, and whatever else is known of each pixel."""
+
+    images: Float[Tensor, "view 3 height width"]
+    cameras: Cameras
+    masks: Bool[Tensor, "view height width"] | None = None
+    """False on the car's own body."""
+    depth: Float[Tensor, "view height width"] | None = None
+    """The training reference, 0 where it has no value."""
+    confidence: Float[Tensor, "view height width"] | None = None
+    """The reference's weight, 0..1."""
+    lidar: Float[Tensor, "view height width"] | None = None
+    """Depth of LiDAR returns, 0 elsewhere."""
+    disparity: Float[Tensor, "view height width"] | None = None
+    """Relative disparity, the reference of PCC."""
+
+    @staticmethod
+    def cat(parts: Sequence["Views"]) -> "Views":
+        """Join views. A map is kept only if every part has it; a part without a mask counts as unmasked."""
+        if any(part.masks is not None for part in parts):
+            parts = [replace(part, masks=part.kept()) for part in parts]
+        maps = [part._maps() for part in parts]
+        joined = {name: torch.cat([own[name] for own in maps]) for name in maps[0] if all(name in own for own in maps)}
+        return Views(cameras=Cameras.cat([part.cameras for part in parts]), **joined)
+
+    def _maps(self) -> dict[str, Tensor]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+
+    def map(self, function: Callable[[Tensor], Tensor], cameras: Cameras) -> "Views":
+        return Views(cameras=cameras, **{name: function(value) for name, value in self._maps().items()})
+
+    def kept(self) -> Bool[Tensor, "view height width"]:
+        return torch.ones_like(self.images[:, 0], dtype=torch.bool) if self.masks is None else self.masks
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: slice | list[int]) -> "Views":
+        return self.map(lambda tensor: tensor[index], self.cameras[index])
+
+    def to(self, device: torch.device | str) -> "Views":
+        return self.map(lambda tensor: tensor.to(device), self.cameras.to(device))
+
+
+@dataclass(frozen=True, eq=False)
+class Bin:
+    """Three frames of a drive, in the rig frame of the centre one.
+
+    Targets are in the benchmark's order: each camera's start and end views in turn, then the centre views.
+    """
+
+    name: str
+    target: Views
+    sparse_depth: bool = False
+    """Whether the depth reference is LiDAR, which never sees the sky."""
+
+    @staticmethod
+    def order(start: Sequence, centre: Sequence, end: Sequence) -> list:
+        """Per-camera items of the three frames, in the order of the targets."""
+        return [item for pair in zip(start, end) for item in pair] + list(centre)
+
+    @property
+    def novel_count(self) -> int:
+        """How many of the targets, from the first, are not inputs."""
+        return len(self.target) // 3 * 2
+
+    @property
+    def context(self) -> Views:
+        return self.target[self.novel_count :]
+
+    def to(self, device: torch.device | str) -> "Bin":
+        return replace(self, target=self.target.to(device))
