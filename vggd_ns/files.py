@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -90,3 +91,9 @@ def claim_output(folder: Path, names: list[str], overwrite: bool) -> None:
         else:
             path.unlink()
     folder.mkdir(parents=True, exist_ok=True)
+
+
+def safe_name(text: str) -> str:
+    """A name from a dataset as one harmless path component. Different texts give different names."""
+    plain = re.sub(r"[^\w-]", "_", text)[:80]
+    return plain if plain == text and text else f"{plain}-{digest(text)[:6]}"

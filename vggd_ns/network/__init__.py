@@ -1,0 +1,5 @@
+"""The network. `model.py` assembles the parts; docs/method.md describes them."""
+
+from vggd_ns.network.model import NetworkConfig, Vggd
+
+__all__ = ["NetworkConfig", "Vggd"]

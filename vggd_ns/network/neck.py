@@ -1,0 +1,69 @@
+"""The Dual-Path Neck: a geometry path that also predicts depth, and an appearance path."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from vggd_ns.geometry import Cameras
+from vggd_ns.network.backbone import Pretrained, Tokens
+from vggd_ns.network.dpt import DepthDpt, Dpt, Maps
+from vggd_ns.network.memory import MemoryConfig
+
+NEAREST, FARTHEST = 0.5, 400.0
+"""The bounds of predicted depth, in metres."""
+
+
+@dataclass
+class NeckConfig:
+    level_widths: tuple[int, int, int, int] = (256, 512, 1024, 1024)
+    """Channels of a path's four levels. A geometry path that starts from VGGT's depth head has that head's widths."""
+    fused_width: int = 256
+    """Channels in which the levels are fused. The neck's output has half as many."""
+    appearance_path: bool = True
+    """Without it the heads read geometry features alone (ablations NH1 and NH2)."""
+    guided_geometry: bool = False
+    """Let the geometry path see the image and each ray's slope. It helps a backbone that has learned no geometry."""
+    street_depth: float = 20.0
+    """The metres that the depth head's unit stands for. 1 gives it no scale (ablation SW1)."""
+    canonical_focal: float = 316.0
+    """Depth is predicted for this focal length, in pixels at the working size, and rescaled by each camera's own."""
+
+
+class DualPathNeck(nn.Module):
+    def __init__(self, config: NeckConfig, pretrained: Pretrained, memory: MemoryConfig) -> None:
+        super().__init__()
+        self.config, self.memory = config, memory
+        backbone, widths = pretrained.backbone, (config.level_widths, config.fused_width)
+        if pretrained.depth_head:
+            self.geometry = DepthDpt.pretrained(pretrained.depth_head)
+        else:
+            self.geometry = DepthDpt(backbone.geometry_width, *widths, hidden=config.fused_width // 2)
+        self.channels = self.geometry.channels
+        self.guide = nn.Conv2d(4, self.channels, 3, padding=1) if config.guided_geometry else None
+        self.appearance = Dpt(backbone.appearance_width, *widths, self.channels) if config.appearance_path else None
+        self.detail = nn.Conv2d(3, self.channels, 3, padding=1) if config.appearance_path else None
+
+    def forward(
+        self, tokens: Tokens, images: Maps, cameras: Cameras
+    ) -> tuple[Float[Tensor, "view height width"], Maps]:
+        """Depth in metres, and the sum of the two paths' features."""
+        images = (2 * images - 1).contiguous(memory_format=torch.channels_last)
+        features = self.memory.by_view(partial(self.geometry, size=cameras.size), *tokens.geometry)
+        if self.guide is not None:
+            slope = (4 * cameras.rays()[:, None, ..., 2]).tanh()
+            features = features + self.guide(torch.cat([images, slope], dim=1))
+        depth = self._metres(self.geometry.logs(features)[:, 0], cameras)
+        if self.appearance is not None and self.detail is not None:
+            appearance = self.memory.by_view(partial(self.appearance, size=cameras.size), *tokens.appearance)
+            features = features + appearance + self.detail(images)
+        return depth, features
+
+    def _metres(self, raw: Float[Tensor, "view height width"], cameras: Cameras) -> Float[Tensor, "view height width"]:
+        lens = cameras.focal.float().log().mean(-1) + math.log(self.config.street_depth / self.config.canonical_focal)
+        log_depth, low, high = raw + lens[:, None, None], math.log(NEAREST), math.log(FARTHEST)
+        return (low + F.softplus(log_depth - low, beta=4) - F.softplus(log_depth - high, beta=4)).exp()

@@ -1,0 +1,56 @@
+"""The transformer block of DINOv2 and VGGT. Attribute names are those of the published checkpoints."""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor, nn
+
+
+class Rotary:
+    """VGGT's 2D rotary code. Half of a head's channels turn with the row, half with the column."""
+
+    def __init__(self, positions: Float[Tensor, "token 2"], head_width: int) -> None:
+        pairs = head_width // 4
+        angles = positions[:, :, None] * 100 ** (-torch.arange(pairs, device=positions.device) / pairs)
+        self.cos = angles.cos()[:, None, :, None]
+        self.sin = torch.stack([-angles.sin(), angles.sin()], dim=-2)[:, None]
+
+    def __call__(self, heads: Float[Tensor, "batch token head channel"]) -> Float[Tensor, "batch token head channel"]:
+        """A sequence may hold several views, which all use the same positions."""
+        pairs = heads.reshape(-1, len(self.cos), heads.shape[2], 2, 2, heads.shape[3] // 4)
+        return torch.addcmul(pairs * self.cos, pairs.flip(-2), self.sin).reshape(heads.shape)
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, normalise: bool) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Linear(width, 3 * width)
+        self.q_norm, self.k_norm = (nn.LayerNorm(width // heads) if normalise else nn.Identity() for _ in "qk")
+        self.proj = nn.Linear(width, width)
+
+    def forward(
+        self, tokens: Float[Tensor, "batch token channel"], rotary: Rotary | None
+    ) -> Float[Tensor, "batch token channel"]:
+        query, key, value = self.qkv(tokens).unflatten(-1, (3, self.heads, -1)).unbind(2)
+        query, key = self.q_norm(query), self.k_norm(key)
+        if rotary is not None:
+            query, key = rotary(query), rotary(key)
+        mixed = F.scaled_dot_product_attention(*(part.transpose(1, 2) for part in (query, key, value)))
+        return self.proj(mixed.transpose(1, 2).flatten(2))
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, eps: float, normalise_queries_and_keys: bool = False) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(width, eps), nn.LayerNorm(width, eps)
+        self.attn = Attention(width, heads, normalise_queries_and_keys)
+        self.mlp = nn.ModuleDict({"fc1": nn.Linear(width, 4 * width), "fc2": nn.Linear(4 * width, width)})
+        self.ls1, self.ls2 = (nn.ParameterDict({"gamma": nn.Parameter(torch.ones(width))}) for _ in range(2))
+
+    def forward(
+        self, tokens: Float[Tensor, "batch token channel"], rotary: Rotary | None = None
+    ) -> Float[Tensor, "batch token channel"]:
+        tokens = torch.addcmul(tokens, self.ls1["gamma"], self.attn(self.norm1(tokens), rotary))
+        hidden = F.gelu(self.mlp["fc1"](self.norm2(tokens)))
+        return torch.addcmul(tokens, self.ls2["gamma"], self.mlp["fc2"](hidden))
