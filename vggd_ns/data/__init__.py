@@ -1,0 +1,1 @@
+"""Files to records and back. docs/data.md describes the layouts."""

@@ -1,0 +1,61 @@
+"""Which data a run reads, and how."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from vggd_ns.errors import VggdError
+
+MIN_SIDE, MAX_SIDE = 16, 2048
+
+
+@dataclass
+class DataConfig:
+    data: Path | None = None
+    """The dataset's folder. NAME is also looked for as data/NAME, and `nuscenes` in NUSCENES_ROOT."""
+    version: str | None = None
+    """The folder of tables, such as v1.0-mini. Needed only if there are several."""
+    resolution: tuple[int, int] | None = None
+    """Height and width to work at. By default they follow the images' shape."""
+    default_pixels: int = 224 * 400
+    """The area of the default resolution."""
+    bin_length: float = 3.2
+    """Metres from a bin's start to its end, at least."""
+    depth_reference: Literal["auto", "lidar", "metric3d", "none"] = "auto"
+    """What supervises depth. `auto` is LiDAR, or Metric3D-v2 for Omni-Scene's release."""
+    labels: Path | None = None
+    """The --output of `vggd label`, if it was given one."""
+    masks: Path | None = None
+    """A folder of CHANNEL.png files, black on the car's body. By default the dataset's `masks` folder, if it has one."""
+    splits: Path | None = None
+    """A splits.json to use instead of the dataset's own split."""
+    workers: int = 4
+    """Threads that read bins ahead."""
+
+
+@dataclass
+class AugmentationConfig:
+    """The paper uses none."""
+
+    mirror: bool = False
+    """Mirror half of the bins, cameras and all."""
+    color: float = 0.0
+    """The strength of random changes of exposure, tint and contrast, alike in all of a bin's views."""
+    zoom: float = 1.0
+    """Zoom into half of the bins by up to this factor, with true intrinsics."""
+
+
+def size_for(aspect: float, pixels: int) -> tuple[int, int]:
+    """A height and width in multiples of 8, with about this width over height and this area."""
+    height, width = (max(8 * round(math.sqrt(pixels * ratio) / 8), MIN_SIDE) for ratio in (1 / aspect, aspect))
+    return height, width
+
+
+def checked_size(size: tuple[int, int]) -> tuple[int, int]:
+    height, width = size
+    if not MIN_SIDE <= min(size) <= max(size) <= MAX_SIDE:
+        raise VggdError(
+            f"A resolution of {height} x {width} is outside the limits. Use sides of {MIN_SIDE} to {MAX_SIDE}."
+        )
+    return height, width

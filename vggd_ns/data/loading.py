@@ -1,0 +1,94 @@
+"""Reading ahead. Workers are threads: decoding releases the GIL, and they need no shared memory or copy of the index."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+
+from vggd_ns.console import say
+from vggd_ns.data.augmentation import load_augmented
+from vggd_ns.data.config import AugmentationConfig
+from vggd_ns.data.dataset import Bins
+from vggd_ns.errors import BadFileError, VggdError
+from vggd_ns.geometry import Bin
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MANY_BAD_BINS, MANY_BAD_SHARE = 10, 0.1
+_TRIES = 30
+
+
+def read_ahead(read: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[tuple[T, R | BadFileError]]:
+    """Each item with what was read for it, or with the reason why it could not be."""
+
+    def attempt(item: T) -> tuple[T, R | BadFileError]:
+        try:
+            return item, read(item)
+        except BadFileError as error:
+            return item, error
+
+    with ThreadPoolExecutor(max(workers, 1)) as pool:
+        waiting: deque[Future] = deque()
+        for item in items:
+            waiting.append(pool.submit(attempt, item))
+            if len(waiting) > workers:
+                yield waiting.popleft().result()
+        for future in waiting:
+            yield future.result()
+
+
+@lru_cache(maxsize=2)
+def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count)
+
+
+class TrainingBins:
+    """The run's one sequence of bins. Each is a pure function of its place, so resuming needs no saved position."""
+
+    def __init__(self, bins: Bins, augmentation: AugmentationConfig, seed: int, workers: int) -> None:
+        self.bins, self.augmentation, self.seed = bins, augmentation, seed
+        self.bad: set[int] = set()
+        """The bins that could not be read."""
+        self._pool = ThreadPoolExecutor(max(workers, 1))
+        self._waiting: dict[int, Future[tuple[Bin | None, dict[int, BadFileError]]]] = {}
+
+    def _draw(self, place: int) -> tuple[Bin | None, dict[int, BadFileError]]:
+        """A bad bin gives way to a random other one, so that every step has its full count."""
+        epoch, position = divmod(place, len(self.bins))
+        number, random = (
+            int(_shuffled(self.seed, epoch, len(self.bins))[position]),
+            np.random.default_rng([self.seed, 1, place]),
+        )
+        failures = {}
+        for _ in range(_TRIES):
+            try:
+                return load_augmented(self.bins, number, self.augmentation, random), failures
+            except BadFileError as error:
+                failures[number] = error
+                number = int(random.integers(len(self.bins)))
+        return None, failures
+
+    def take(self, places: Sequence[int], upcoming: Sequence[int] = ()) -> list[Bin]:
+        """The bins at `places`. Those at `upcoming` are read meanwhile."""
+        for place in (*places, *upcoming):
+            if place not in self._waiting:
+                self._waiting[place] = self._pool.submit(self._draw, place)
+        bins = []
+        for place in places:
+            bin, failures = self._waiting.pop(place).result()
+            fresh = [number for number in failures if number not in self.bad]
+            self.bad.update(fresh)
+            if bin is None or (
+                fresh and len(self.bad) > max(MANY_BAD_BINS, MANY_BAD_SHARE * min(place, len(self.bins)))
+            ):
+                raise VggdError(
+                    f"Too many bins cannot be read ({len(self.bad)} so far). {next(iter(failures.values()))}"
+                )
+            for number in fresh:
+                say(f"Skipping {self.bins.split.bin_names[number]} ({len(self.bad)} bad so far). {failures[number]}")
+            bins.append(bin)
+        return bins

@@ -1,0 +1,52 @@
+"""Which scenes train and which are held out."""
+
+import re
+from pathlib import Path
+
+from vggd_ns.errors import VggdError, suggest
+from vggd_ns.files import read_json
+
+Splits = dict[str, list[str]]
+"""Scene names under `train` and `val`."""
+
+
+def official_splits(names: list[str], version: str) -> Splits | None:
+    """nuScenes' own lists, if most of the names are on them."""
+    if not any(re.fullmatch(r"scene-\d{4}", name) for name in names):
+        return None
+    from nuscenes.utils import splits  # The devkit takes seconds to import, so the index keeps this answer.
+
+    mini = version == "v1.0-mini" and set(names) <= {*splits.mini_train, *splits.mini_val}
+    train, val = (splits.mini_train, splits.mini_val) if mini else (splits.train, splits.val)
+    found = {"train": [name for name in names if name in train], "val": [name for name in names if name in val]}
+    return found if 2 * (len(found["train"]) + len(found["val"])) > len(names) else None
+
+
+def read_splits(path: Path, names: list[str]) -> Splits:
+    content = read_json(path)
+    for key, scenes in content.items():
+        if key not in ("train", "val", "test"):
+            raise VggdError(f"{path} has the unknown key {key!r}. {suggest(key, ('train', 'val'))}")
+        if not isinstance(scenes, list) or not all(isinstance(scene, str) for scene in scenes):
+            raise VggdError(f'In {path}, {key!r} must be a list of scene names, such as ["{names[0]}"].')
+        for scene in scenes:
+            if scene not in names:
+                raise VggdError(f"{path} names the scene {scene!r}, which the tables lack. {suggest(scene, names)}")
+    if missing := {"train", "val"} - content.keys():
+        raise VggdError(f"{path} lacks the key {min(missing)!r}. Add it, with [] if it has no scenes.")
+    if both := set(content["train"]) & set(content["val"]):
+        raise VggdError(f"{path} puts {min(both)!r} in both train and val. Remove it from one.")
+    return {"train": content["train"], "val": content["val"]}
+
+
+def choose_splits(names: list[str], file: Path | None, official: Splits | None) -> tuple[Splits, str]:
+    """The splits, and a phrase that says where they come from."""
+    if file is not None:
+        return read_splits(file, names), f"from {file}"
+    if official is not None:
+        return official, "nuScenes' official lists"
+    if len(names) == 1:
+        return {"train": names, "val": names}, "the lone scene is both train and val, so scores show a fit only"
+    val = names[4::5] or names[-1:]
+    rule = "every fifth scene is held out" if len(names) >= 5 else "the last scene is held out"
+    return {"train": [name for name in names if name not in val], "val": val}, rule
