@@ -80,17 +80,21 @@ def atomic(path: Path, scratch: Path | None = None) -> Iterator[Path]:
         ) from None
 
 
+def refuse_existing(folder: Path, names: list[str], overwrite: bool) -> None:
+    for path in (folder / name for name in names):
+        if os.path.lexists(path) and not overwrite:
+            raise VggdError(f"{path} exists. Choose another output, or pass --overwrite.")
+
+
 def claim_output(folder: Path, names: list[str], overwrite: bool) -> None:
     """Make room for a command's own outputs. Other files in the folder are never touched."""
-    taken = [folder / name for name in names if os.path.lexists(folder / name)]
-    if taken and not overwrite:
-        raise VggdError(f"{taken[0]} exists. Choose another output, or pass --overwrite.")
-    for path in taken:
+    refuse_existing(folder, names, overwrite)
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in (folder / name for name in names):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
-            path.unlink()
-    folder.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
 
 
 def safe_name(text: str) -> str:

@@ -1,13 +1,8 @@
 """Which data a run reads, and how."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-
-from vggd_ns.errors import VggdError
-
-MIN_SIDE, MAX_SIDE = 16, 2048
 
 
 @dataclass
@@ -44,18 +39,3 @@ class AugmentationConfig:
     """The strength of random changes of exposure, tint and contrast, alike in all of a bin's views."""
     zoom: float = 1.0
     """Zoom into half of the bins by up to this factor, with true intrinsics."""
-
-
-def size_for(aspect: float, pixels: int) -> tuple[int, int]:
-    """A height and width in multiples of 8, with about this width over height and this area."""
-    height, width = (max(8 * round(math.sqrt(pixels * ratio) / 8), MIN_SIDE) for ratio in (1 / aspect, aspect))
-    return height, width
-
-
-def checked_size(size: tuple[int, int]) -> tuple[int, int]:
-    height, width = size
-    if not MIN_SIDE <= min(size) <= max(size) <= MAX_SIDE:
-        raise VggdError(
-            f"A resolution of {height} x {width} is outside the limits. Use sides of {MIN_SIDE} to {MAX_SIDE}."
-        )
-    return height, width

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from vggd_ns.data.config import DataConfig, checked_size, size_for
+from vggd_ns.data.config import DataConfig
 from vggd_ns.data.drives import Drives
 from vggd_ns.data.images import Window
 from vggd_ns.data.labels import LabelStore
@@ -14,8 +14,9 @@ from vggd_ns.data.records import Frame, Split
 from vggd_ns.data.release import Release
 from vggd_ns.errors import BadFileError, VggdError
 from vggd_ns.files import digest, stamp
-from vggd_ns.geometry import Bin, RigFrame, Views
+from vggd_ns.geometry import Bin, Cameras, RigFrame, Views
 from vggd_ns.geometry.rig import MAX_CAMERAS
+from vggd_ns.geometry.sizes import checked_size, size_for
 
 SplitName = Literal["train", "val"]
 PAPER_BINS = {"train": 135_941, "val": 30_080}
@@ -60,6 +61,23 @@ class Bins:
         if self.lidar_is_reference:
             views = replace(views, depth=views.lidar)
         return Bin(self.split.bin_names[number], views, sparse_depth=self.lidar_is_reference)
+
+    def cameras(self, number: int) -> Cameras:
+        """A bin's target cameras, without reading its images."""
+        frames = [[shot.camera.resized(*self.size) for shot in frame.shots] for frame in self.split.frames_of(number)]
+        return RigFrame.of(Cameras.cat(frames[1])).from_world(Cameras.cat(Bin.order(*frames)))
+
+    def first_readable(self) -> int:
+        """The first bin or, if that is damaged, one of a few later ones."""
+        failure = None
+        for number in range(0, len(self), len(self) // 30 + 1):
+            try:
+                self.load(number)
+            except BadFileError as error:
+                failure = failure or error
+            else:
+                return number
+        raise VggdError(f"No bin that was tried can be read. {failure}")
 
 
 class Dataset:
@@ -125,6 +143,10 @@ class Dataset:
                 f"There are no Metric3D labels in {store.folder}. Run `vggd label metric3d --data ...` first."
             )
         return self._bins("train", FrameReader(self.masks, depth=store))
+
+    def view_names(self) -> list[str]:
+        """Of a bin's targets."""
+        return Bin.order(*([f"{name}-{frame}" for name in self.source.channels] for frame in ("start", "input", "end")))
 
     @property
     def fingerprint(self) -> str:

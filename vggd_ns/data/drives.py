@@ -97,6 +97,11 @@ class Drives:
     def default_scene(self) -> str:
         return next(iter([*self.val.scenes, *self.scenes]), "")
 
+    def frame_rate(self, frames: range) -> float:
+        """Frames a second, from 1 to 60."""
+        gaps = np.diff(self._index.timestamp[frames.start : frames.stop, 0])
+        return float(np.clip(1e6 / np.median(gaps), 1, 60)) if len(gaps) else 1.0
+
     def frame(self, number: int) -> Frame:
         index = self._index
         calibration = index.calibration[number]

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from vggd_ns.errors import VggdError, suggest
 
-RELEASE_FOLDER = "interp_12Hz_trainval"
-
 
 def find_data(name: Path | None) -> Path:
     if name is None:
@@ -19,7 +17,7 @@ def find_data(name: Path | None) -> Path:
     tried = " or ".join(dict.fromkeys(str(place.absolute()) for place in places[:2]))
     raise VggdError(
         f"There is no folder {tried}, and NUSCENES_ROOT (used for `--data nuscenes`) is {root or 'not set'}. "
-        "Pass --data with the folder that holds v1.0-trainval or v1.0-mini."
+        "Pass --data with the folder that holds v1.0-trainval or v1.0-mini; for a run whose data has moved, set VGGD_DATA."
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import torch
 from jaxtyping import Bool, Float
@@ -14,6 +15,8 @@ from vggd_ns.geometry.ply import encode_ply
 
 MIN_ALPHA = 1 / 255
 """Renderers skip whatever is fainter than this."""
+
+Part = Literal["all", "pixel", "volume"]
 
 _SH_DC = 0.28209479177387814
 
@@ -101,8 +104,9 @@ class Reconstruction:
     volume: Gaussians | None
     shell: Gaussians | None
 
-    def gaussians(self) -> Gaussians:
-        return Gaussians.cat([part for part in (self.pixel, self.volume, self.shell) if part is not None])
+    def gaussians(self, part: Part = "all") -> Gaussians:
+        parts = {"all": [self.pixel, self.volume, self.shell], "pixel": [self.pixel], "volume": [self.volume]}[part]
+        return Gaussians.cat([own for own in parts if own is not None] or [self.pixel[:0]])
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Reconstruction":
         volume, shell = (None if part is None else part.map(function) for part in (self.volume, self.shell))

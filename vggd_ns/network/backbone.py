@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from vggd_ns.console import say
 from vggd_ns.errors import VggdError
 from vggd_ns.hub import fetch, open_weights
 from vggd_ns.network.dino import PATCH, Dino
@@ -88,7 +89,9 @@ class Pretrained:
 def load_backbone(config: BackboneConfig, dtype: torch.dtype = torch.float32) -> Pretrained:
     """Read the tensors that are used, one at a time. Matrices take `dtype`; norms and tokens stay float32."""
     remedy = "Or download it elsewhere, and set VGGD_BACKBONE to the file's path."
-    path = fetch(os.environ.get("VGGD_BACKBONE") or config.weights, "model.safetensors", remedy)
+    if override := os.environ.get("VGGD_BACKBONE"):
+        say(f"The backbone comes from VGGD_BACKBONE: {override}")
+    path = fetch(override or config.weights, "model.safetensors", remedy)
     with open_weights(path) as file:
         shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
     try:

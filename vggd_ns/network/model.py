@@ -1,5 +1,6 @@
 """The whole network: a frame's images and cameras in, Gaussians out."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -32,6 +33,30 @@ class NetworkConfig:
     bfloat16: bool = True
     """Run the networks in bfloat16 on a GPU that is fast at it. A CPU always uses float32."""
 
+    def check(self) -> None:
+        """Refuse sizes that would exhaust any machine, before anything is allocated."""
+        neck, pixel, volume = self.neck, self.pixel, self.volume
+        widths = (*neck.level_widths, neck.fused_width // 2, *pixel.widths, volume.width, *volume.grid)
+        counts = (
+            len(pixel.widths),
+            pixel.heads,
+            volume.heads,
+            volume.layers,
+            volume.plane_anchors,
+            *volume.image_anchors,
+        )
+        for name, values, least, most in (
+            ("widths and grid sides", widths, 1, 4096),
+            ("stages, heads, layers and anchors", counts, 1, 64),
+            ("key strides", pixel.key_strides, 0, 64),
+            ("volume Gaussians", [math.prod(volume.grid) * volume.gaussians_per_voxel], 1, 50_000_000),
+            ("shell Gaussians", [self.shell], 0, 1_000_000),
+            ("backbone zoom", [self.backbone.zoom], 0.25, 4),
+            ("street depth and canonical focal length", [neck.street_depth, neck.canonical_focal], 0.01, 100_000),
+        ):
+            if not all(least <= value <= most for value in values):
+                raise VggdError(f"The network's {name} must be from {least} to {most:,}, not {list(values)}.")
+
     def dtype(self, device: torch.device) -> torch.dtype:
         fast = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
         return torch.bfloat16 if self.bfloat16 and fast else torch.float32
@@ -51,6 +76,7 @@ class Vggd(nn.Module):
     @staticmethod
     def build(config: NetworkConfig, device: torch.device, seed: int = 0) -> "Vggd":
         """Load the backbone, and start the rest from `seed`, so that all ranks start alike."""
+        config.check()
         pretrained = load_backbone(config.backbone, config.dtype(device))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)

@@ -1,0 +1,1 @@
+"""The nerfstudio plugin. Saved runs name its classes by module path, so those paths never change."""
