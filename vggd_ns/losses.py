@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
@@ -12,14 +12,14 @@ from torch import Tensor
 
 from vggd_ns.geometry import Bin, Cuboid, Reconstruction, Views
 from vggd_ns.perceptual import MIN_SIDE, Lpips
-from vggd_ns.rendering import render
+from vggd_ns.rendering import Render, render
 from vggd_ns.schedule import Progress
 
 Terms = dict[str, Float[Tensor, ""]]
 """Weighted terms, by the names under which they are logged."""
 Pixels = Float[Tensor, "view height width"]
 
-SKY_DEPTH = 300.0
+SKY_DEPTH = 150.0
 
 
 @dataclass
@@ -105,13 +105,15 @@ class Loss:
         config, target = self.config, bin.target
         yield self._predicted_depth_terms(scene.depth, bin, progress)
 
+        chosen = torch.arange(len(target))
         if config.views is not None and config.views < len(target):
-            target = target[torch.randperm(len(target))[: config.views].tolist()]
+            chosen = torch.randperm(len(target))[: config.views]
+            target = target[chosen.tolist()]
         pixels, measured = target.kept().sum().clamp(min=1), _measured(target).sum().clamp(min=1)
         cropped_view = int(torch.randint(len(target), ()))
         for first in range(0, len(target), config.views_at_once):
             views = target[first : first + config.views_at_once]
-            drawn = render(scene.gaussians(), views.cameras)
+            drawn = _draw(scene, views, is_input=chosen[first : first + len(views)] >= bin.novel_count)
             terms = {"color": config.color * (self._color_error(drawn.rgb, views) * views.kept()).sum() / pixels}
             if views.depth is not None:
                 terms["depth"] = config.depth * self._depth_error(drawn.depth, views).sum() / measured
@@ -167,6 +169,19 @@ class Loss:
             pair = [part.narrow(axis, start, side) for part in pair]
         with torch.autocast(rgb.device.type, torch.bfloat16, enabled=self.lpips_dtype == torch.bfloat16):
             return self.lpips(*pair).float()
+
+
+def _draw(scene: Reconstruction, views: Views, is_input: Bool[Tensor, " view"]) -> Render:
+    """The far shell counts in the depth of input views only.
+
+    In a novel view the least gap would let it through as an error of many metres, which training would close by blurring.
+    """
+    near = render(replace(scene, shell=None).gaussians(), views.cameras)
+    if scene.shell is None:
+        return near
+    far, light = render(scene.shell, views.cameras), 1 - near.alpha
+    depth = near.depth + light * far.depth * is_input.to(light)[:, None, None]
+    return Render(near.rgb + light[:, None] * far.rgb, depth, near.alpha + light * far.alpha)
 
 
 def _measured(views: Views) -> Bool[Tensor, "view height width"]:

@@ -21,7 +21,7 @@ _MAX_SLIDE = 0.25
 """How far it may move along its ray, in log depth."""
 _SIZES = (0.03, 0.45, 16.0)
 """The least, first and greatest scale, in pixel footprints."""
-_START_OPACITY_LOGIT = 2.5
+_START_OPACITY_LOGIT = 4.0
 
 
 @dataclass

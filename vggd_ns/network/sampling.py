@@ -1,11 +1,16 @@
 """The weighted bilinear sampling at the heart of deformable attention."""
 
+from importlib.util import find_spec
+
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
 from vggd_ns.network.memory import MemoryConfig
+
+_HAS_TRITON = find_spec("triton") is not None
+"""torch brings it on Linux. Elsewhere the plain version below gives the same result."""
 
 
 def sample_and_mix(
@@ -15,6 +20,11 @@ def sample_and_mix(
     memory: MemoryConfig,
 ) -> Float[Tensor, "query head channel"]:
     """The weighted sum of each head's samples. A place is (row, column), with centres at +0.5 and zeros outside."""
+    if values.is_cuda and _HAS_TRITON and len(weights):
+        from vggd_ns.network.fused_sampling import FusedSampling
+
+        return FusedSampling.apply(values.contiguous(), places.float().contiguous(), weights.float().contiguous())  # pyright: ignore
+
     maps = values.float().permute(2, 3, 0, 1).contiguous()
     scale = places.new_tensor([2 / side for side in values.shape[:2]])
 

@@ -11,7 +11,7 @@ from vggd_ns.network.dpt import Maps
 from vggd_ns.network.layers import OutputLayer, tint
 from vggd_ns.network.lookup import CUES, look_up
 
-RADIUS = 600.0
+RADIUS = 300.0
 _WIDTH = 32
 
 

@@ -1,0 +1,90 @@
+"""`sample_and_mix` as one Triton kernel each way, so that the samples never reach memory."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+
+@triton.jit
+def _kernel(
+    values: tl.tensor,
+    places: tl.tensor,
+    weights: tl.tensor,
+    mixed: tl.tensor,
+    d_values: tl.tensor,
+    d_places: tl.tensor,
+    d_weights: tl.tensor,
+    count: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    heads: tl.constexpr,
+    points: tl.constexpr,
+    channels: tl.constexpr,
+    block: tl.constexpr,
+    block_points: tl.constexpr,
+    block_channels: tl.constexpr,
+    backward: tl.constexpr,
+) -> None:
+    """A program takes `block` pairs of query and head. Going backward, `mixed` holds the output's gradient."""
+    pair = tl.program_id(0) * block + tl.arange(0, block)[:, None, None]
+    point, channel = tl.arange(0, block_points)[None, :, None], tl.arange(0, block_channels)[None, None, :]
+    sample, real = pair * points + point, (pair < count) & (point < points)
+    output, kept = pair * channels + channel, (pair < count) & (channel < channels)
+    y, x = tl.load(places + 2 * sample, real, 0.0) - 0.5, tl.load(places + 2 * sample + 1, real, 0.0) - 0.5
+    weight, top, left = tl.load(weights + sample, real, 0.0), tl.floor(y), tl.floor(x)
+    total = tl.zeros((block, block_points, block_channels), tl.float32)
+    d_y, d_x, d_weight = tl.zeros_like(y), tl.zeros_like(y), tl.zeros_like(y)
+    d_mixed = tl.load(mixed + output, kept, 0.0) if backward else total
+    for corner in tl.static_range(4):
+        row, column = top + corner // 2, left + corner % 2
+        share_y, share_x = 1 - tl.abs(y - row), 1 - tl.abs(x - column)
+        inside = real & (row >= 0) & (row < rows) & (column >= 0) & (column < columns) & (channel < channels)
+        at = ((row.to(tl.int32) * columns + column.to(tl.int32)) * heads + pair % heads) * channels + channel
+        value = tl.load(values + at, inside, 0.0).to(tl.float32)
+        if backward:
+            tl.atomic_add(d_values + at, d_mixed * (weight * share_y * share_x), inside, sem="relaxed")
+            worth = tl.sum(value * d_mixed, 2, keep_dims=True)
+            d_weight += worth * share_y * share_x
+            d_y += worth * weight * share_x * (corner // 2 * 2 - 1)
+            d_x += worth * weight * share_y * (corner % 2 * 2 - 1)
+        else:
+            total += value * (weight * share_y * share_x)
+    if backward:
+        tl.store(d_weights + sample, d_weight, real)
+        tl.store(d_places + 2 * sample, d_y, real)
+        tl.store(d_places + 2 * sample + 1, d_x, real)
+    else:
+        tl.store(mixed + output, tl.sum(total, 1, keep_dims=True), kept)
+
+
+def _launch(values: Tensor, places: Tensor, weights: Tensor, mixed: Tensor, gradients: list[Tensor] | None) -> None:
+    (rows, columns, heads, channels), points = values.shape, weights.shape[2]
+    padded = (triton.next_power_of_2(points), triton.next_power_of_2(channels))
+    count, block = len(weights) * heads, max(2048 // (padded[0] * padded[1]), 1)
+    tensors = (values, places, weights, mixed, *(gradients or [mixed] * 3))
+    kernel: Any = _kernel[(triton.cdiv(count, block),)]
+    with torch.cuda.device_of(values):
+        kernel(*tensors, count, rows, columns, heads, points, channels, block, *padded, gradients is not None)
+
+
+class FusedSampling(torch.autograd.Function):
+    """Takes contiguous tensors; places and weights in float32."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, places: Tensor, weights: Tensor) -> Tensor:
+        mixed = weights.new_empty(len(weights), *values.shape[2:])
+        _launch(values, places, weights, mixed, None)
+        ctx.save_for_backward(values, places, weights)
+        return mixed
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor, ...]:
+        values, places, weights = ctx.saved_tensors
+        gradients = [torch.zeros_like(values, dtype=torch.float32), torch.empty_like(places), torch.empty_like(weights)]
+        _launch(values, places, weights, d_outputs[0].contiguous(), gradients)
+        return tuple(gradients)
