@@ -12,7 +12,7 @@ FACING_X = torch.tensor([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0,
 
 
 def decibels(a, b):
-    return -10 * math.log10(max(float((a.double() - b.double()).square().mean()), 1e-20))
+    return -10 * math.log10(max(float((a.double() - b.double()).detach().square().mean()), 1e-20))
 
 
 def random_pose(seed, reach=10.0):

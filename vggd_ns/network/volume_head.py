@@ -20,7 +20,7 @@ from vggd_ns.network.triplane import PLANES, Grid, Plane
 _IMAGE_STRIDE = 4
 _MAX_OFFSET = 2.0
 """In voxels."""
-_SIZES = (0.005, 0.1, 2.0)
+_SIZES = (0.005, 0.08, 2.0)
 """The least, first and greatest scale, in voxels."""
 _START_OPACITY = 0.01
 

@@ -1,0 +1,113 @@
+"""Index generated tables the size of v1.0-trainval, beside the devkit. It needs 3 GB of disk and 8 GB of memory.
+
+    python benchmarks/index.py
+
+The annotation tables are empty, which favours the devkit. Files are hard links to a few empty ones.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from nuscenes.utils import splits
+
+from vggd_ns.data.records import NUSCENES_CAMERAS
+
+# Records in a scene of 20 s: 3,080, as trainval has on average.
+SENSORS = {**dict.fromkeys(NUSCENES_CAMERAS, 232), "LIDAR_TOP": 388, **{f"RADAR_{n}": 260 for n in range(5)}}
+KEY_FRAMES = 40
+MEASURE = """
+import resource, sys, time
+from pathlib import Path
+{imports}
+root, started = Path(sys.argv[1]), time.perf_counter()
+{job}
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
+"""
+
+
+def token(kind: int, number: int) -> str:
+    return f"{kind:02x}{number:030x}"
+
+
+def generate(root: Path, scenes: int) -> None:
+    folder = root / "v1.0-trainval"
+    folder.mkdir()
+    small: dict[str, list] = {name: [] for name in ("scene", "sample", "calibrated_sensor", "category", "attribute")}
+    small |= {"visibility": [], "instance": [], "sample_annotation": [], "log": [{"token": "log"}]}
+    small["map"] = [{"token": "map", "log_tokens": ["log"], "filename": "map.png"}]
+    (root / "map.png").touch()
+    modalities = {"CAM": "camera", "LID": "lidar", "RAD": "radar"}
+    small["sensor"] = [{"token": name, "channel": name, "modality": modalities[name[:3]]} for name in SENSORS]
+    for name in SENSORS:
+        for kind in ("samples", "sweeps"):
+            (root / kind / name).mkdir(parents=True)
+    row = 0
+    with (folder / "sample_data.json").open("w") as files, (folder / "ego_pose.json").open("w") as poses:
+        for scene, scene_name in enumerate((splits.val + splits.train)[:scenes]):
+            small["scene"].append({"token": token(1, scene), "name": scene_name})
+            small["sample"] += [
+                {"token": token(2, scene * KEY_FRAMES + n), "scene_token": token(1, scene)} for n in range(KEY_FRAMES)
+            ]
+            (empty := root / f"empty-{scene}").touch()
+            for name, count in SENSORS.items():
+                mounting = {
+                    "token": f"{name}{scene}",
+                    "sensor_token": name,
+                    "translation": [1, 0, 1.5],
+                    "rotation": [0.5, -0.5, 0.5, -0.5],
+                }
+                small["calibrated_sensor"].append(
+                    mounting | {"camera_intrinsic": [[1266, 0, 816], [0, 1266, 491], [0, 0, 1]]}
+                )
+                for n in range(count):
+                    sample, time = (
+                        n * KEY_FRAMES // count,
+                        1_530_000_000_000_000 + 10**8 * scene + n * 20_000_000 // count,
+                    )
+                    key, comma = sample != (n - 1) * KEY_FRAMES // count, "," if row else "["
+                    path = f"{'samples' if key else 'sweeps'}/{name}/n015-2018-07-24-11-22-45+0800__{name}__{time}.jpg"
+                    if name[:3] != "RAD":
+                        os.link(empty, f"{root}/{path}")
+                    files.write(
+                        f'{comma}\n{{\n"token": "{token(3, row)}",\n"sample_token": "{token(2, scene * KEY_FRAMES + sample)}",\n'
+                        f'"ego_pose_token": "{token(3, row)}",\n"calibrated_sensor_token": "{name}{scene}",\n"timestamp": {time},\n'
+                        f'"fileformat": "jpg",\n"is_key_frame": {str(key).lower()},\n"height": 900,\n"width": 1600,\n'
+                        f'"filename": "{path}",\n"prev": "{token(3, max(row - 1, 0))}",\n"next": "{token(3, row + 1)}"\n}}'
+                    )
+                    poses.write(
+                        f'{comma}\n{{\n"token": "{token(3, row)}",\n"timestamp": {time},\n"rotation": [\n0.5731787718287827,\n'
+                        f'-0.0015811634307974854,\n0.013859363182046986,\n-0.8193116095230444\n],\n"translation": [\n'
+                        f"{410.77878632230204 + 100 * n / count},\n1179.4673290964536,\n0.0\n]\n}}"
+                    )
+                    row += 1
+        files.write("\n]")
+        poses.write("\n]")
+    for name, rows in small.items():
+        (folder / f"{name}.json").write_text(json.dumps(rows))
+    print(f"{scenes} scenes, {row:,} rows in each of sample_data and ego_pose", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scenes", type=int, default=850)
+    scenes = parser.parse_args().scenes
+    ours = ("from vggd_ns.data.dataset import DataConfig, Dataset", "Dataset(DataConfig(root)).for_training()")
+    devkit = ("from nuscenes.nuscenes import NuScenes", "devkit = NuScenes('v1.0-trainval', str(root), verbose=False)")
+    with tempfile.TemporaryDirectory() as root:
+        generate(Path(root), scenes)
+        for name, (imports, job) in {"NuScenes(...)": devkit, "first index": ours, "opening it again": ours}.items():
+            command = [sys.executable, "-c", MEASURE.format(imports=imports, job=job), root]
+            printed = subprocess.run(
+                command, env=os.environ | {"VGGD_HOME": f"{root}/home"}, stdout=subprocess.PIPE, check=True
+            )
+            time, peak = map(float, printed.stdout.split())
+            print(f"{name}: {time:.1f} s, {peak:.1f} GB at peak", flush=True)
+
+
+if __name__ == "__main__":
+    main()

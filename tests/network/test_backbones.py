@@ -1,0 +1,108 @@
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from benchmarks import seeded
+from vggd_ns import VggdError, hub
+from vggd_ns.network.backbone import BackboneConfig, load_backbone
+from vggd_ns.network.dpt import DepthDpt
+from vggd_ns.recipes import lite
+
+
+def load(path, kind="vggt", dtype=torch.float32):
+    return load_backbone(BackboneConfig(kind, str(path)), dtype)
+
+
+@pytest.mark.parametrize("size", ["tiny", "full"])
+@torch.no_grad()
+def test_our_vggt_reproduces_the_reference_outputs(size, real_data, tmp_path):
+    path = real_data / "vggt" / "tiny-weights.safetensors"
+    if size == "full":
+        rows = (line.split("\t") for line in (real_data / "vggt" / "vggt-1b-keys.tsv").read_text().splitlines())
+        shapes = {name: tuple(map(int, shape.split("x"))) for name, shape in rows}
+        assert seeded.vggt_shapes() == shapes
+        path = seeded.write(tmp_path / "full.safetensors", shapes)
+    pretrained, truth = load(path), load_file(real_data / "vggt" / f"{size}-io.safetensors")
+    (tmp_path / "full.safetensors").unlink(missing_ok=True)
+    backbone, head = pretrained.backbone, DepthDpt.pretrained(pretrained.depth_head)
+    for sample, images in enumerate(truth["images"]):
+        views = slice(3 * sample, 3 * sample + 3)
+        dino, rounds = backbone.aggregator(images, backbone.rounds)
+        torch.testing.assert_close(dino, truth["dino_patch_tokens"][views], atol=1e-4, rtol=0)
+        for number, tokens in zip(backbone.rounds, rounds, strict=True):
+            torch.testing.assert_close(tokens, truth[f"tokens.{number}"][sample], atol=1e-4, rtol=0)
+        levels = backbone(images, zoom=1).geometry
+        depth, confidence = head.logs(head(*levels, size=images.shape[2:])).exp().unbind(1)
+        torch.testing.assert_close(depth, truth["depth"][sample], atol=1e-5, rtol=0)
+        torch.testing.assert_close(1 + confidence, truth["confidence"][sample], atol=1e-5, rtol=0)
+        if size == "tiny":
+            torch.testing.assert_close(head.fuse(levels, aspect=2), truth["dpt_fused"][views], atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_published_dinov2_matches_the_implementation_in_transformers():
+    from transformers import Dinov2WithRegistersConfig, Dinov2WithRegistersModel
+
+    config = lite().network.backbone
+    stored = load_file(hub.fetch(config.weights, "model.safetensors", ""))
+    theirs = Dinov2WithRegistersModel(
+        Dinov2WithRegistersConfig(hidden_size=384, num_attention_heads=6, patch_size=14, image_size=518)
+    )
+    stored["pos_embed"] = torch.cat([torch.zeros(1, 1, 384), stored["pos_embed"]], dim=1)
+    names = ["cls_token", None, "pos_embed", "reg_token", "patch_embed.proj.weight", "patch_embed.proj.bias"]
+    values = [torch.zeros(1, 384) if name is None else stored[name] for name in names]
+    for block in (f"blocks.{number}." for number in range(12)):
+        values += [stored[block + "norm1.weight"], stored[block + "norm1.bias"]]
+        values += [
+            part
+            for pair in zip(*(stored[f"{block}attn.qkv.{kind}"].chunk(3) for kind in ("weight", "bias")))
+            for part in pair
+        ]
+        rest = "attn.proj.weight attn.proj.bias ls1.gamma norm2.weight norm2.bias mlp.fc1.weight mlp.fc1.bias mlp.fc2.weight mlp.fc2.bias ls2.gamma"
+        values += [stored[block + name] for name in rest.split()]
+    theirs.load_state_dict(
+        dict(zip(theirs.state_dict(), [*values, stored["norm.weight"], stored["norm.bias"]], strict=True))
+    )
+
+    images = torch.rand(2, 3, 56, 98, generator=torch.Generator().manual_seed(0))
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    expected = theirs.eval()((images - mean) / deviation).last_hidden_state[:, 5:]
+    torch.testing.assert_close(
+        load_backbone(config).backbone(images, 1).geometry[-1].flatten(1, 2), expected, atol=1e-3, rtol=0
+    )
+
+
+def test_unused_heads_are_ignored_and_the_checksum_ignores_precision(tiny_vggt, tmp_path):
+    save_file(load_file(tiny_vggt) | {"camera_head.weight": torch.ones(3)}, tmp_path / "model.safetensors")
+    half = load(tmp_path, dtype=torch.bfloat16).backbone
+    assert half.fingerprint == load(tiny_vggt).backbone.fingerprint
+    assert half.aggregator.frame_blocks[0].attn.qkv.weight.dtype == torch.bfloat16
+    assert not any(parameter.requires_grad for parameter in half.parameters())
+
+
+def test_loading_is_strict(tiny_vggt, tiny_dino, tmp_path):
+    state = load_file(tiny_vggt)
+    del state["aggregator.global_blocks.2.ls1.gamma"]
+    save_file(state, tmp_path / "holed.safetensors")
+    (tmp_path / "cut.safetensors").write_bytes(tiny_vggt.read_bytes()[:-100])
+    for path, cause in (
+        (tmp_path / "holed.safetensors", r"global_blocks\.2\.ls1"),
+        (tmp_path / "cut.safetensors", "not a whole"),
+        (tmp_path / "absent.safetensors", "There is no"),
+        (tiny_dino, "not a vggt checkpoint"),
+    ):
+        with pytest.raises(VggdError, match=cause):
+            load(path)
+
+
+def test_a_hub_id_is_downloaded_and_a_refusal_gives_the_way_to_get_it(tiny_vggt, monkeypatch):
+    def download(repository, filename):
+        if (repository, filename) != ("facebook/VGGT-1B-Commercial", "model.safetensors"):
+            raise PermissionError
+        return tiny_vggt
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    assert load("facebook/VGGT-1B-Commercial").backbone.fingerprint == load(tiny_vggt).backbone.fingerprint
+    with pytest.raises(VggdError, match=r"huggingface.co/facebook/VGGT-1B .*accept its licence.*VGGD_BACKBONE"):
+        load("facebook/VGGT-1B")

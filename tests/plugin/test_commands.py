@@ -1,0 +1,148 @@
+"""nerfstudio's own commands on our methods."""
+
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests.ply import read_ply
+from tests.scenes import decibels
+from tests.tiny import ns, ns_eval, ns_train, open_data
+from vggd_ns import Reconstructor, VggdError, render
+from vggd_ns.evaluation import predict
+from vggd_ns.geometry.paths import OPENGL_FLIP
+from vggd_ns.rendering import cuda
+
+
+@pytest.fixture(scope="module")
+def shown(tiny_run, street):
+    """The first val bin, and its renders by the core alone."""
+    bin = open_data(street).for_viewing("val").load(0)
+    return bin, predict(Reconstructor.load(tiny_run, "cpu").network, bin).rgb
+
+
+def picture(path):
+    return torch.from_numpy(np.array(Image.open(path))).permute(2, 0, 1) / 255
+
+
+def test_ns_eval_writes_the_designed_keys(own_run, tmp_path):
+    results = ns_eval(own_run, tmp_path / "scores.json", "--render-output-path", tmp_path / "pictures")
+    keys = "psnr ssim lpips psnr_novel ssim_novel lpips_novel psnr_novel_copy depth_absrel depth_delta1"
+    assert set(keys.split()) <= results.keys() and "pcc" not in results
+    assert results["bins"] == len([*(tmp_path / "pictures").iterdir()]) > 1
+    assert (results["measured"]["resolution"], results["measured"]["depth_reference"]) == ([16, 32], "lidar")
+
+
+def test_tensorboard_gets_terms_the_depth_ratio_scores_and_pictures(street, tiny_dino, tmp_path, capsys):
+    from nerfstudio.utils import writer
+
+    flags = ("--steps-per-eval-image", 2, "--steps-per-eval-all-images", 2, "--pipeline.eval-bins", 2)
+    run = ns_train(street, tiny_dino, tmp_path, 3, *flags)
+    writer.EVENT_WRITERS[0].tb_writer.flush()
+    events = EventAccumulator(str(run)).Reload()
+    assert {"Train Loss Dict/scale_warmup", "Train Metrics Dict/depth_ratio"} <= set(events.Tags()["scalars"])
+    assert events.Tags()["images"] == ["Eval Images/bin"]
+    assert events.Scalars("Eval Images Metrics Dict (all images)/bins")[0].value == 2
+    printed = capsys.readouterr().err
+    assert "the paper used Metric3D" in printed and "--viewer.websocket-host 127.0.0.1" in printed
+
+
+def test_ns_export_writes_the_bins_gaussians(tiny_run, shown, tmp_path):
+    ns("export", "gaussian-splat", "--load-config", tiny_run / "config.yml", "--output-dir", tmp_path)
+    assert decibels(render(read_ply(tmp_path / "splat.ply"), shown[0].target.cameras).rgb, shown[1]) > 45
+
+
+def test_ns_render_dataset_draws_each_view_from_its_own_bin(tiny_run, shown, street, tmp_path):
+    flags = (
+        "--output-path",
+        tmp_path,
+        "--rendered-output-names",
+        "rgb",
+        "--image-format",
+        "png",
+        "--split",
+        "train+test",
+    )
+    ns("render", "dataset", "--load-config", tiny_run / "config.yml", *flags)
+    assert decibels(picture(tmp_path / "test/rgb/street-1_bin000/CAM_FRONT-end.png"), shown[1][1]) > 45
+    bins = open_data(street).for_viewing("train")
+    expected = predict(Reconstructor.load(tiny_run, "cpu").network, bins.load(2)).rgb[15]
+    assert decibels(picture(tmp_path / "train/rgb/street-0_bin002/CAM_BACK-input.png"), expected) > 45
+    assert len([*tmp_path.glob("train/rgb/*/*.png")]) == 18 * len(bins)
+
+
+def test_ns_render_camera_path_draws_the_chosen_bin(tiny_run, street, tmp_path, monkeypatch):
+    monkeypatch.setenv("VGGD_BIN", "street-0_bin001")
+    monkeypatch.setattr("nerfstudio.utils.install_checks.check_ffmpeg_installed", lambda: None)  # Images need none.
+    bin = open_data(street).for_viewing("train").load(1)
+    camera = bin.target.cameras[3].with_(
+        intrinsics=torch.tensor([[[20.0, 0, 30], [0, 20, 20], [0, 0, 1]]]).double(), height=40, width=60
+    )
+    pose = {"camera_to_world": (camera.camera_to_world[0] @ OPENGL_FLIP).flatten().tolist(), "fov": 90, "aspect": 1.5}
+    (tmp_path / "path.json").write_text(
+        json.dumps({"render_height": 40, "render_width": 60, "seconds": 1, "camera_path": [pose]})
+    )
+    flags = ("--output-path", tmp_path / "out", "--output-format", "images", "--image-format", "png")
+    ns(
+        "render",
+        "camera-path",
+        "--load-config",
+        tiny_run / "config.yml",
+        "--camera-path-filename",
+        tmp_path / "path.json",
+        *flags,
+    )
+    with torch.no_grad():
+        expected = render(Reconstructor.load(tiny_run, "cpu").network(bin.context).gaussians(), camera).rgb[0]
+    assert decibels(picture(tmp_path / "out" / "00000.png"), expected) > 45
+
+
+def test_a_run_that_cannot_work_stops_before_it_makes_a_folder(real_data, tiny_dino, tmp_path):
+    for data, extra, cause in (
+        (tmp_path / "absent", (), "There is no folder"),
+        (real_data / "nuscenes", (), "no train bins.*three usable frames"),
+        (real_data / "kitti", ("--machine.num-devices", 64), "asks for 64 GPUs"),
+        (real_data / "kitti", ("--pipeline.datamanager.resolution", 9000, 9000), "outside the limits"),
+    ):
+        with pytest.raises(SystemExit, match=cause):
+            ns_train(data, tiny_dino, tmp_path / "outputs", 1, *extra)
+    assert not (tmp_path / "outputs").exists()
+
+
+def test_a_gsplat_that_cannot_compile_gives_the_remedy(monkeypatch):
+    def broken(*_, **__):
+        raise AttributeError("'NoneType' object has no attribute 'fully_fused_projection_fwd'")
+
+    monkeypatch.setattr(cuda, "rasterise_cuda", broken)
+    with pytest.raises(VggdError, match="CUDA_HOME"):
+        cuda.require_gsplat(torch.device("cuda"))
+
+
+def test_saved_runs_name_only_these_classes(tiny_run):
+    """Released runs need each of these paths for ever."""
+    named = set(re.findall(r"python/(?:object|name):vggd_ns\.([\w.]+)", (tiny_run / "config.yml").read_text()))
+    assert named == {
+        *("plugin.config.VggdTrainerConfig", "plugin.trainer.VggdTrainer", "training.TrainingConfig"),
+        *("plugin.pipeline.VggdPipelineConfig", "plugin.pipeline.VggdPipeline", "data.config.AugmentationConfig"),
+        *("plugin.datamanager.VggdDataManagerConfig", "plugin.datamanager.VggdDataManager"),
+        *("plugin.model.VggdModelConfig", "plugin.model.VggdModel", "losses.LossConfig", "losses.ScaleWarmupConfig"),
+        *("network.model.NetworkConfig", "network.backbone.BackboneConfig", "network.neck.NeckConfig"),
+        *("network.pixel_head.PixelHeadConfig", "network.volume_head.VolumeHeadConfig", "network.memory.MemoryConfig"),
+        "geometry.cuboid.Cuboid",
+    }
+
+
+def test_the_entry_points_register_both_methods_and_import_nothing_heavy():
+    script = (
+        "import sys, nerfstudio.scripts.eval; from nerfstudio.configs.method_configs import all_methods;"
+        "assert {'vggd', 'vggd-lite', 'nerfacto'} <= all_methods.keys();"
+        "print(list(sys.modules))"
+    )
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not [name for name in ("numba", "lpips", "transformers", "onnxruntime") if f"'{name}'" in loaded]
