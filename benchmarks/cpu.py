@@ -81,7 +81,8 @@ def rasteriser(_: argparse.Namespace) -> None:
 
     single, double, many, lpips = seconds(job(one, 1), job(one, 2), job(ten, 2), lpips_job(1, (224, 400)), repeats=11)
     print(
-        f"Render of {count:,} Gaussians, forward and backward: {1000 * double:.0f} ms, {double / lpips:.3f} of LPIPS ({lpips:.2f} s)"
+        f"Render of {count:,} Gaussians, forward and backward: {1000 * double:.0f} ms, "
+        f"{double / lpips:.3f} of LPIPS ({lpips:.2f} s)"
     )
     print(f"  two threads are {single / double:.2f}x one; ten times the Gaussians costs {many / double:.1f}x")
 
@@ -108,7 +109,8 @@ def step(args: argparse.Namespace) -> None:
         lambda: learner.step(n := next(steps), bins.take([n], [n + 1])), lpips_job(3, (96, 320)), repeats=15
     )
     print(
-        f"vggd-lite step at 96 x 320, loading included: {ours:.2f} s, {ours / lpips:.2f} of LPIPS on three views ({lpips:.2f} s)"
+        f"vggd-lite step at 96 x 320, loading included: {ours:.2f} s, "
+        f"{ours / lpips:.2f} of LPIPS on three views ({lpips:.2f} s)"
     )
 
 
@@ -143,7 +145,8 @@ def start(_: argparse.Namespace) -> None:
     def command(*arguments: str) -> Callable[[], object]:
         return lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
 
-    hide = "import importlib.metadata as m, nerfstudio.plugins.registry as r; r.entry_points = lambda group: m.EntryPoints();"
+    hide = "import importlib.metadata as m, nerfstudio.plugins.registry as r;"
+    hide += "r.entry_points = lambda group: m.EntryPoints();"
     train = "from nerfstudio.scripts.train import entrypoint; entrypoint()"
     with_us, without, ours = seconds(
         command("-c", train, "--help"),
@@ -152,7 +155,7 @@ def start(_: argparse.Namespace) -> None:
         repeats=3,
     )
     print(
-        f"ns-train --help: {with_us:.1f} s, {100 * (with_us / without - 1):+.0f}% against {without:.1f} s without the plugin"
+        f"ns-train --help: {with_us:.1f} s, {100 * (with_us / without - 1):+.0f}% against no plugin ({without:.1f} s)"
     )
     print(f"vggd --help: {ours:.2f} s")
 

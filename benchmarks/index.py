@@ -20,6 +20,7 @@ from vggd_ns.data.records import NUSCENES_CAMERAS
 # Records in a scene of 20 s: 3,080, as trainval has on average.
 SENSORS = {**dict.fromkeys(NUSCENES_CAMERAS, 232), "LIDAR_TOP": 388, **{f"RADAR_{n}": 260 for n in range(5)}}
 KEY_FRAMES = 40
+HEADING = [0.5731787718287827, -0.0015811634307974854, 0.013859363182046986, -0.8193116095230444]
 MEASURE = """
 import resource, sys, time
 from pathlib import Path
@@ -56,7 +57,7 @@ def generate(root: Path, scenes: int) -> None:
             (empty := root / f"empty-{scene}").touch()
             for name, count in SENSORS.items():
                 mounting = {
-                    "token": f"{name}{scene}",
+                    "token": f"{name:_<28}{scene:04}",
                     "sensor_token": name,
                     "translation": [1, 0, 1.5],
                     "rotation": [0.5, -0.5, 0.5, -0.5],
@@ -73,17 +74,13 @@ def generate(root: Path, scenes: int) -> None:
                     path = f"{'samples' if key else 'sweeps'}/{name}/n015-2018-07-24-11-22-45+0800__{name}__{time}.jpg"
                     if name[:3] != "RAD":
                         os.link(empty, f"{root}/{path}")
-                    files.write(
-                        f'{comma}\n{{\n"token": "{token(3, row)}",\n"sample_token": "{token(2, scene * KEY_FRAMES + sample)}",\n'
-                        f'"ego_pose_token": "{token(3, row)}",\n"calibrated_sensor_token": "{name}{scene}",\n"timestamp": {time},\n'
-                        f'"fileformat": "jpg",\n"is_key_frame": {str(key).lower()},\n"height": 900,\n"width": 1600,\n'
-                        f'"filename": "{path}",\n"prev": "{token(3, max(row - 1, 0))}",\n"next": "{token(3, row + 1)}"\n}}'
-                    )
-                    poses.write(
-                        f'{comma}\n{{\n"token": "{token(3, row)}",\n"timestamp": {time},\n"rotation": [\n0.5731787718287827,\n'
-                        f'-0.0015811634307974854,\n0.013859363182046986,\n-0.8193116095230444\n],\n"translation": [\n'
-                        f"{410.77878632230204 + 100 * n / count},\n1179.4673290964536,\n0.0\n]\n}}"
-                    )
+                    own = {"token": token(3, row), "timestamp": time}
+                    place = [410.77878632230204 + 100 * n / count, 1179.4673290964536, 0.0]
+                    poses.write(comma + json.dumps(own | {"rotation": HEADING, "translation": place}))
+                    own |= {"sample_token": token(2, scene * KEY_FRAMES + sample), "ego_pose_token": own["token"]}
+                    own |= {"calibrated_sensor_token": mounting["token"], "fileformat": "jpg", "is_key_frame": key}
+                    own |= {"height": 900, "width": 1600, "filename": path}
+                    files.write(comma + json.dumps(own | {"prev": token(3, row), "next": token(3, row + 1)}))
                     row += 1
         files.write("\n]")
         poses.write("\n]")

@@ -38,7 +38,7 @@ def train_with_kills(flags: list[str], outputs: Path, kills: int, seed: int = 0)
                 raise RuntimeError(f"The run ended by itself ({process.returncode}) before kill {number + 1}.")
             process.kill()
         print(
-            f"Kill {number + 1}: {saved_steps(run)} steps are saved, {len([*run.rglob('.partial-*')])} files half written"
+            f"Kill {number + 1}: {saved_steps(run)} steps saved, {len([*run.rglob('.partial-*')])} files half written"
         )
         command = [*NS_TRAIN, "--load-config", str(run / "config.yml")]
     subprocess.run(command, check=True, capture_output=True)

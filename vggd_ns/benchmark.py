@@ -126,9 +126,7 @@ class Benchmark:
         write_json(self.folder / "scores.json", results)
         for path in self.folder.glob("progress-*.jsonl"):
             path.unlink(missing_ok=True)
-        say(
-            f"Scored {results['bins']:,} bins and skipped {results['bins_skipped']:,}. Each bin: {self.folder / 'bins.csv'}"
-        )
+        say(f"Scored {results['bins']:,} bins and skipped {results['bins_skipped']:,}. Details: {self.folder}")
         return results
 
     def run(self) -> dict[str, Any]:

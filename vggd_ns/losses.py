@@ -20,6 +20,8 @@ Terms = dict[str, Float[Tensor, ""]]
 Pixels = Float[Tensor, "view height width"]
 
 SKY_DEPTH = 150.0
+_CPU_PIXELS_AT_ONCE = 200_000
+"""A CPU holds LPIPS's activations in float32, and gains nothing from more."""
 
 
 @dataclass
@@ -82,7 +84,7 @@ class Loss:
     def backward(self, scene: Reconstruction, bin: Bin, progress: Progress, share: float = 1.0) -> Terms:
         """Add `share` of the loss's gradient to the network's.
 
-        Each few views are differentiated as far as the Gaussians and then freed; the network's own backward pass runs once.
+        A few views at a time are differentiated as far as the Gaussians; the network's own backward pass runs once.
         """
         pairs: list[tuple[Tensor, Tensor]] = []
 
@@ -111,8 +113,11 @@ class Loss:
             target = target[chosen.tolist()]
         pixels, measured = target.kept().sum().clamp(min=1), _measured(target).sum().clamp(min=1)
         cropped_view = int(torch.randint(len(target), ()))
-        for first in range(0, len(target), config.views_at_once):
-            views = target[first : first + config.views_at_once]
+        count = config.views_at_once
+        if target.images.device.type == "cpu":
+            count = min(count, max(_CPU_PIXELS_AT_ONCE // target.images[0, 0].numel(), 1))
+        for first in range(0, len(target), count):
+            views = target[first : first + count]
             drawn = _draw(scene, views, is_input=chosen[first : first + len(views)] >= bin.novel_count)
             terms = {"color": config.color * (self._color_error(drawn.rgb, views) * views.kept()).sum() / pixels}
             if views.depth is not None:
@@ -174,7 +179,7 @@ class Loss:
 def _draw(scene: Reconstruction, views: Views, is_input: Bool[Tensor, " view"]) -> Render:
     """The far shell counts in the depth of input views only.
 
-    In a novel view the least gap would let it through as an error of many metres, which training would close by blurring.
+    In a novel view the least gap would show it as an error of many metres, which training closes by blurring.
     """
     near = render(replace(scene, shell=None).gaussians(), views.cameras)
     if scene.shell is None:

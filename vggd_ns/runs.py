@@ -58,7 +58,7 @@ def read_record(run: Path) -> RunRecord:
 
 
 def relocate(data: DataConfig, run: Path) -> None:
-    """Point a saved run's settings at where things are now. Data that is gone is looked for in VGGD_DATA, or by name."""
+    """Point a saved run's settings at where things are now. Moved data is in VGGD_DATA, or found by name."""
     if data.data is not None and not data.data.is_dir():
         data.data = Path(os.environ.get("VGGD_DATA") or data.data.name)
     if data.masks is not None and (run / "masks").is_dir():

@@ -58,7 +58,8 @@ def test_published_dinov2_matches_the_implementation_in_transformers():
             for pair in zip(*(stored[f"{block}attn.qkv.{kind}"].chunk(3) for kind in ("weight", "bias")))
             for part in pair
         ]
-        rest = "attn.proj.weight attn.proj.bias ls1.gamma norm2.weight norm2.bias mlp.fc1.weight mlp.fc1.bias mlp.fc2.weight mlp.fc2.bias ls2.gamma"
+        rest = "attn.proj.weight attn.proj.bias ls1.gamma norm2.weight norm2.bias "
+        rest += "mlp.fc1.weight mlp.fc1.bias mlp.fc2.weight mlp.fc2.bias ls2.gamma"
         values += [stored[block + name] for name in rest.split()]
     theirs.load_state_dict(
         dict(zip(theirs.state_dict(), [*values, stored["norm.weight"], stored["norm.bias"]], strict=True))

@@ -20,7 +20,10 @@ from PIL import Image
 from tests.ply import read_ply
 from tests.tiny import network_flags
 
-BROWSER_FLAGS = "--disable-gpu --enable-unsafe-swiftshader --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+BROWSER_FLAGS = (
+    "--disable-gpu --enable-unsafe-swiftshader --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
 
 
 def program(name):

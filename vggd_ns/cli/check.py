@@ -95,9 +95,6 @@ def run(
             "A training step gave a loss or gradient that is not finite. Look at the data with `vggd inspect`."
         )
     name = torch.cuda.get_device_name(where) if where.type == "cuda" else "the CPU"
-    print(
-        f"On {name}, a bin takes {seconds:.2f} s and a step {seconds * per_step:.2f} s; peak memory {peak_gigabytes(where):.1f} GB."
-    )
-    print(
-        f"The full run of {recipe.steps:,} steps would take {seconds * per_step * recipe.steps / 3600:,.1f} hours on it."
-    )
+    print(f"On {name}, a bin takes {seconds:.2f} s and a step {seconds * per_step:.2f} s.")
+    print(f"The peak memory is {peak_gigabytes(where):.1f} GB.")
+    print(f"The full run of {recipe.steps:,} steps would take {seconds * per_step * recipe.steps / 3600:,.1f} hours.")

@@ -53,5 +53,6 @@ def run(
     scores = read_json(output / "scores.json")["results"]
     say(
         f"\nNovel views of the unseen street score {scores['psnr_novel']:.1f} dB; showing the input unchanged scores "
-        f"{scores['psnr_novel_copy']:.1f} dB.\nOpen {output / 'preview.png'}, or look around with:\n  {viewer_command(folder)}"
+        f"{scores['psnr_novel_copy']:.1f} dB.\n"
+        f"Open {output / 'preview.png'}, or look around with:\n  {viewer_command(folder)}"
     )

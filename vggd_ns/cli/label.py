@@ -67,7 +67,8 @@ def run(
         next(path for path in (store.folder, *store.folder.absolute().parents) if path.exists())
     ).free
     say(
-        f"{images:,} images at {size[0]} x {size[1]} need up to {needed / 1e9:.3g} GB in {store.folder}; {free / 1e9:.3g} GB is free."
+        f"{images:,} images at {size[0]} x {size[1]} need up to {needed / 1e9:.3g} GB in {store.folder}; "
+        f"{free / 1e9:.3g} GB is free."
     )
     if dry_run:
         return

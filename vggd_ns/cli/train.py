@@ -7,7 +7,7 @@ def run(arguments: list[str]) -> None:
     if not arguments or arguments[0].startswith("-"):
         print(
             "usage: vggd train FILE [ns-train flags]\n\n"
-            "Run ns-train with the settings in a YAML file. Flags override the file; `vggd train FILE --help` lists them.\n"
+            "Run ns-train with the settings in a YAML file. Flags override it; `vggd train FILE -h` lists them.\n"
             f"These files ship with the package, and go by name: {', '.join(shipped())}"
         )
         raise SystemExit(0 if {"-h", "--help"} & {*arguments} else 2)

@@ -22,7 +22,7 @@ class DataConfig:
     labels: Path | None = None
     """The --output of `vggd label`, if it was given one."""
     masks: Path | None = None
-    """A folder of CHANNEL.png files, black on the car's body. By default the dataset's `masks` folder, if it has one."""
+    """A folder of CHANNEL.png files, black on the car's body. By default the dataset's own `masks` folder."""
     splits: Path | None = None
     """A splits.json to use instead of the dataset's own split."""
     workers: int = 4

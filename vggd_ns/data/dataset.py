@@ -113,8 +113,8 @@ class Dataset:
     def _bins(self, name: SplitName, reader: FrameReader, lidar_is_reference: bool = False) -> Bins:
         if not self.splits[name].bin_names:
             raise VggdError(
-                f"{self.source.folder} has no {name} bins (split: {self.source.split_rule}). {' '.join(self.source.notes)} "
-                "`vggd inspect` shows what is there; `vggd reconstruct` takes single frames."
+                f"{self.source.folder} has no {name} bins (split: {self.source.split_rule}). "
+                f"{' '.join(self.source.notes)} `vggd reconstruct` takes single frames."
             )
         return Bins(self.splits[name], reader, self.size, lidar_is_reference)
 

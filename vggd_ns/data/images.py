@@ -42,7 +42,7 @@ class Window:
 
     def of_map(self, values: Float32[np.ndarray, "row column"]) -> Float32[np.ndarray, "height width"]:
         image = Image.fromarray(values)
-        return np.array(image.resize(self.size[::-1], Image.Resampling.BILINEAR, self.box(*image.size)))
+        return np.array(image.resize((self.size[1], self.size[0]), Image.Resampling.BILINEAR, self.box(*image.size)))
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 
 def read_image(shot: Shot, window: Window) -> UInt8[np.ndarray, "height width 3"]:
-    """Undistorted, and resized bicubically. Alpha and EXIF rotation are ignored: calibration is of the stored pixels."""
+    """Undistorted, and resized bicubically. Alpha and EXIF rotation are ignored, as calibration ignores them."""
     with open_image(shot.path) as image:
         if image.size[::-1] != shot.camera.size:
             raise BadFileError(
@@ -79,7 +79,7 @@ def read_image(shot: Shot, window: Window) -> UInt8[np.ndarray, "height width 3"
         rgb = image if image.mode == "RGB" else _eight_bit(image).convert("RGB")
         if shot.lens is not None:
             rgb = Image.fromarray(_undistorted(np.asarray(rgb), shot, cv2.BORDER_REPLICATE))
-        return np.array(rgb.resize(window.size[::-1], Image.Resampling.BICUBIC, window.box(*whole)))
+        return np.array(rgb.resize((window.size[1], window.size[0]), Image.Resampling.BICUBIC, window.box(*whole)))
 
 
 def _undistorted(pixels: np.ndarray, shot: Shot, border: int) -> np.ndarray:
@@ -105,9 +105,8 @@ def _small_mask(path: Path, version: tuple[int, ...], window: Window) -> Bool[np
 def _mask(path: Path) -> Float32[np.ndarray, "row column"]:
     """1 where it is brighter than half its brightest, so that masks of 0 and 1 serve too. Transparent is black."""
     with open_image(path) as image:
-        grey = np.asarray(
-            image if image.mode.startswith("I") else np.prod(image.convert("RGBA").convert("LA"), -1, int)
-        )
+        deep = image.mode.startswith("I")
+        grey = np.asarray(image) if deep else np.asarray(image.convert("RGBA").convert("LA"), int).prod(-1)
     if not grey.any():
         raise VggdError(f"The mask {path} hides everything. Make the scene white and the car's body black.")
     return (grey > grey.max() / 2).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Reading ahead. Workers are threads: decoding releases the GIL, and they need no shared memory or copy of the index."""
+"""Reading ahead. Workers are threads: decoding releases the GIL, and they share the one index."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -17,7 +17,7 @@ def find_data(name: Path | None) -> Path:
     tried = " or ".join(dict.fromkeys(str(place.absolute()) for place in places[:2]))
     raise VggdError(
         f"There is no folder {tried}, and NUSCENES_ROOT (used for `--data nuscenes`) is {root or 'not set'}. "
-        "Pass --data with the folder that holds v1.0-trainval or v1.0-mini; for a run whose data has moved, set VGGD_DATA."
+        "Pass --data with the folder that holds v1.0-trainval or v1.0-mini. If a run's data has moved, set VGGD_DATA."
     )
 
 

@@ -79,7 +79,8 @@ class Release:
             raise VggdError(
                 f"{root} is Omni-Scene's release, whose bins and splits are fixed. Leave those options out."
             )
-        self.root, self.folder, self.channels = root, folder, list(NUSCENES_CAMERAS)
+        self.root, self.folder = root, folder
+        self.channels: list[str] = list(NUSCENES_CAMERAS)
         self.notes: list[str] = []
         self.train, self.val = self._split("train"), self._split("val")
         if both := set(self.train.scenes) & set(self.val.scenes):

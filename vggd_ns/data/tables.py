@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from types import GenericAlias
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -80,15 +81,16 @@ class Tables:
 
 def _read(folder: Path, name: str, row: type[T]) -> list[T]:
     path = folder / f"{name}.json"
+    rows: Any = GenericAlias(list, row)
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=list[row], strict=False)
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=rows, strict=False)
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise VggdError(f"Cannot read the table {path}: {cause}. Unpack it again, or mend it as UTF-8 JSON.") from None
 
 
 def _ordered_cameras(sensors: list[_Sensor], calibrations: list[_Calibration]) -> list[str]:
-    """nuScenes' names in the benchmark's order. Without a CAM_FRONT, the one that faces most along the car's x leads."""
+    """nuScenes' names in the benchmark's order. With no CAM_FRONT, the one that faces most ahead leads."""
     listed = list(dict.fromkeys(sensor.channel for sensor in sensors if sensor.modality == "camera"))
     cameras = [name for name in NUSCENES_CAMERAS if name in listed] + [n for n in listed if n not in NUSCENES_CAMERAS]
     if cameras and "CAM_FRONT" not in cameras:

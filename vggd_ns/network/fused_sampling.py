@@ -39,7 +39,7 @@ def _kernel(
     total = tl.zeros((block, block_points, block_channels), tl.float32)
     d_y, d_x, d_weight = tl.zeros_like(y), tl.zeros_like(y), tl.zeros_like(y)
     d_mixed = tl.load(mixed + output, kept, 0.0) if backward else total
-    for corner in tl.static_range(4):
+    for corner in tl.static_range(4):  # pyright: ignore[reportGeneralTypeIssues]
         row, column = top + corner // 2, left + corner % 2
         share_y, share_x = 1 - tl.abs(y - row), 1 - tl.abs(x - column)
         inside = real & (row >= 0) & (row < rows) & (column >= 0) & (column < columns) & (channel < channels)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,23 +13,22 @@ from torch.utils.checkpoint import checkpoint
 class MemoryConfig:
     recompute: bool = True
     """Recompute large activations in the backward pass instead of keeping them."""
-    samples_at_once: int = 4_000_000
+    samples_at_once: int = 1_000_000
     """Deformable attention samples taken at a time."""
     voxels_at_once: int = 150_000
     """Voxels decoded at a time."""
 
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.recompute and torch.is_grad_enabled():
+            return checkpoint(function, *arguments, use_reentrant=False)
+        return function(*arguments)
+
     def in_pieces(self, function: Callable[..., Tensor], *tensors: Tensor, size: int) -> Tensor:
         """Apply a function that treats rows independently, `size` rows at a time."""
-        recompute = self.recompute and torch.is_grad_enabled()
-        size = max(size, 1)
-        pieces = [tensors] if size >= len(tensors[0]) else zip(*(tensor.split(size) for tensor in tensors))
-        results: list = [
-            checkpoint(function, *piece, use_reentrant=False, preserve_rng_state=False)
-            if recompute
-            else function(*piece)
-            for piece in pieces
-        ]
-        return results[0] if len(results) == 1 else torch.cat(results)
+        if size >= len(tensors[0]):
+            return self.run(function, *tensors)
+        pieces = zip(*(tensor.split(max(size, 1)) for tensor in tensors))
+        return torch.cat([self.run(function, *piece) for piece in pieces])
 
     def by_view(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
         """A CPU holds float32 and gains nothing from a batch, so it takes one view at a time."""

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
@@ -50,7 +49,7 @@ class PixelHead(nn.Module):
         cameras = views.cameras
         if self.unet is not None:
             place = torch.cat([pluecker_rays(cameras), (depth / 20).log()[..., None]], dim=-1)
-            features = F.gelu(self.unet(features + self.embed(place).permute(0, 3, 1, 2)))
+            features = self.unet(features + self.embed(place).permute(0, 3, 1, 2))
         shift, slide, size, turn, opacity, color = self.output(features.permute(0, 2, 3, 1)).split(
             (2, 1, 3, 4, 1, 3), -1
         )

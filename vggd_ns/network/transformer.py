@@ -36,7 +36,7 @@ class Attention(nn.Module):
         query, key = self.q_norm(query), self.k_norm(key)
         if rotary is not None:
             query, key = rotary(query), rotary(key)
-        mixed = F.scaled_dot_product_attention(*(part.transpose(1, 2) for part in (query, key, value)))
+        mixed = F.scaled_dot_product_attention(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
         return self.proj(mixed.transpose(1, 2).flatten(2))
 
 

@@ -32,17 +32,17 @@ class _Residual(nn.Module):
         )
         self.shortcut = nn.Identity() if inputs == width else nn.Conv2d(inputs, width, 1)
 
-    def forward(self, *parts: Maps) -> Maps:
-        maps = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+    def forward(self, maps: Maps, *skip: Maps) -> Maps:
+        maps = torch.cat([maps, *skip], dim=1) if skip else maps
         return self.shortcut(maps) + self.body(maps)
 
 
 class _CrossViewAttention(nn.Module):
     """Every pixel queries a shrunken copy of all views."""
 
-    def __init__(self, width: int, heads: int, stride: int, single_group: bool) -> None:
+    def __init__(self, width: int, heads: int, stride: int, single_group: bool, memory: MemoryConfig) -> None:
         super().__init__()
-        self.heads, self.stride = heads, stride
+        self.heads, self.stride, self.memory = heads, stride, memory
         self.norm = GroupNorm(width, single_group)
         self.shrink = nn.Parameter(torch.full((stride, 1, stride, width), 1 / stride**2))
         self.shrunk_norm = nn.LayerNorm(width)
@@ -57,13 +57,14 @@ class _CrossViewAttention(nn.Module):
         return (cells * self.shrink.to(cells.dtype)).sum((2, 4))
 
     def forward(self, maps: Maps) -> Maps:
-        normed = self.norm(maps)
-        pixels, shrunk = normed.permute(0, 2, 3, 1), self.shrunk_norm(self._shrunk(normed))
+        """The fused attention itself keeps little and costs much, so only what surrounds it is recomputed."""
+        queries = self.memory.by_view(lambda own: self.query(self.norm(own).permute(0, 2, 3, 1)), maps)
+        shrunk = self.shrunk_norm(self.memory.by_view(lambda own: self._shrunk(self.norm(own)), maps))
         query, key, value = (
             tokens.reshape(1, -1, self.heads, maps.shape[1] // self.heads).transpose(1, 2)
-            for tokens in (self.query(pixels), self.key(shrunk), self.value(shrunk))
+            for tokens in (queries, self.key(shrunk), self.value(shrunk))
         )
-        mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).reshape(pixels.shape)
+        mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).reshape(queries.shape)
         return maps + self.out(mixed).permute(0, 3, 1, 2)
 
 
@@ -74,8 +75,7 @@ class _Stage(nn.Module):
         super().__init__()
         self.memory = memory
         self.residual = _Residual(inputs, width, single_group)
-        # Fused attention keeps little and costs much, so it is not recomputed.
-        self.attention = _CrossViewAttention(width, heads, stride, single_group) if stride else nn.Identity()
+        self.attention = _CrossViewAttention(width, heads, stride, single_group, memory) if stride else nn.Identity()
 
     def forward(self, *parts: Maps) -> Maps:
         return self.attention(self.memory.by_view(self.residual, *parts))
@@ -107,7 +107,7 @@ class UNet(nn.Module):
         maps = self.up[-1](self.middle(skips[-1]), skips[-1])
         for enlarge, stage, skip in reversed(list(zip(self.enlarge, self.up, skips))):
             maps = stage(self._enlarged(enlarge, maps, skip.shape[2:]), skip)
-        return self.norm(maps)
+        return self.memory.by_view(lambda own: F.gelu(self.norm(own)), maps)
 
     def _enlarged(self, convolution: nn.Module, maps: Maps, size: tuple[int, ...]) -> Maps:
         return self.memory.by_view(lambda coarse: convolution(resize(coarse, size, "nearest")), maps)

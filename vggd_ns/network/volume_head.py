@@ -128,7 +128,7 @@ class VolumeHead(nn.Module):
         images = self.embed(torch.cat([pooled, pluecker_rays(small)], dim=-1))
         seen, codes = sights(self.grid, self.config.image_anchors, small), self._position_codes()
         for layer in self.layers:
-            planes = layer(planes, codes, images, seen)
+            planes = self.memory.run(layer, planes, codes, images, seen)
         return planes
 
     def _position_codes(self) -> list[Plane]:

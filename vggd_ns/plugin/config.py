@@ -27,7 +27,7 @@ from vggd_ns.training import TrainingConfig
 def _file_being_loaded() -> tuple[Path, bool] | None:
     """The config.yml that nerfstudio is reading, and whether it does so to evaluate.
 
-    nerfstudio hands YAML only the text, and its commands have no flag for a run that has moved. Its frames know the path.
+    nerfstudio hands YAML only the text, and has no flag for a run that has moved. Its frames know the path.
     """
     frame = inspect.currentframe()
     while frame is not None:

@@ -101,7 +101,7 @@ class VggdDataManager(DataManager):
         super().__init__()
 
     def setup_train(self) -> None:
-        """Narrow the views to one bin's, since the viewer loads them all. `ns-render dataset` skips this, and gets all."""
+        """Narrow the views to one bin's, since the viewer loads them all. `ns-render dataset` skips this."""
         number = self.dataset.for_viewing(self._shown).first_readable()
         self.train_dataset = TargetViews(self.dataset, self._shown, range(number, number + 1))
 

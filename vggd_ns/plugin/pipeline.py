@@ -92,7 +92,7 @@ class VggdPipeline(Pipeline):
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False
     ) -> dict[str, Any]:
-        """Every val bin for ns-eval. During training, which gives a step, the watched ones, shared between the ranks."""
+        """Every val bin for ns-eval. In training, which gives a step, the ranks share the watched ones."""
         network, dataset = self.model.network, self.datamanager.dataset
         if step is None:
             run = self.config.run_folder

@@ -12,6 +12,19 @@ from vggd_ns.network import Vggd
 from vggd_ns.plugin.datamanager import SPLITS
 
 
+def _first_place(dataset: Dataset) -> tuple[SplitName, int]:
+    """The bin that VGGD_BIN names, or else the first of val."""
+    wanted = os.environ.get("VGGD_BIN")
+    for split in SPLITS:
+        names = dataset.splits[split].bin_names
+        if names and not wanted:
+            return split, dataset.for_viewing(split).first_readable()
+        if wanted in names:
+            return split, names.index(wanted)
+    known = [name for split in dataset.splits.values() for name in split.bin_names]
+    raise VggdError(f"VGGD_BIN names the bin {wanted!r}, which the data lacks. {suggest(str(wanted), known)}")
+
+
 class Stage:
     """The bin on show, and its Gaussians until the bin or the weights change."""
 
@@ -20,13 +33,7 @@ class Stage:
         self.part: Part = "all"
         self._scene: Reconstruction | None = None
         self._shown: dict[Part, Gaussians] = {}
-        split = next(name for name in SPLITS if dataset.splits[name].bin_names)
-        places = {own: (name, n) for name in SPLITS[::-1] for n, own in enumerate(dataset.splits[name].bin_names)}
-        if (wanted := os.environ.get("VGGD_BIN")) and wanted not in places:
-            raise VggdError(f"VGGD_BIN names the bin {wanted!r}, which the data lacks. {suggest(wanted, places)}")
-        self.place: tuple[SplitName, int] = (
-            places[wanted] if wanted else (split, dataset.for_viewing(split).first_readable())
-        )  # pyright: ignore
+        self.place: tuple[SplitName, int] = _first_place(dataset)
         self.bin = dataset.for_viewing(self.place[0]).load(self.place[1])
 
     def select(self, split: SplitName, number: int) -> None:
@@ -39,9 +46,8 @@ class Stage:
 
     @torch.no_grad()
     def gaussians(self) -> Gaussians:
-        if self._scene is None:
-            self._scene = self.network.eval()(self.bin.context.to(self.network.device))
+        self._scene = scene = self._scene or self.network.eval()(self.bin.context.to(self.network.device))
         if self.part not in self._shown:
-            gaussians = self._scene.gaussians(self.part)
+            gaussians = scene.gaussians(self.part)
             self._shown[self.part] = gaussians[gaussians.can_show()]
         return self._shown[self.part]

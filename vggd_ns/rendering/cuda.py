@@ -46,11 +46,11 @@ def require_gsplat(device: torch.device) -> None:
     if device.type != "cuda":
         return
     say("Checking gsplat. Its first use compiles CUDA code, which takes several minutes.")
-    one = torch.ones(1, 3, device=device)
-    gaussian = Gaussians(one, torch.ones(1, 4, device=device), one, one[:, 0], one)
-    camera = Cameras([[8, 0, 4], [0, 8, 4], [0, 0, 1]], torch.eye(4), 8, 8).to(device)
+    one = torch.ones(1, 3)
+    gaussian = Gaussians(one, torch.ones(1, 4), one, one[:, 0], one)
+    camera = Cameras([[8, 0, 4], [0, 8, 4], [0, 0, 1]], torch.eye(4), 8, 8)
     try:
-        rasterise_cuda(gaussian, camera, near=0.1)
+        rasterise_cuda(gaussian.to(device), camera.to(device), near=0.1)
     except Exception as error:  # A missing compiler surfaces as anything from ImportError to AttributeError.
         cause = (str(error).strip().splitlines() or [""])[0][:200]
         raise VggdError(

@@ -6,6 +6,7 @@ Vectors are tuples, which numba keeps in registers.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float32, Float64, Int32
@@ -21,7 +22,7 @@ BLUR = 0.3
 """Square pixels added to the projected variance."""
 FAR = 1e10
 
-Vector = tuple[float, float, float]
+Vector = tuple[Any, Any, Any]
 Matrix = tuple[Vector, Vector, Vector]
 Camera = Float64[np.ndarray, " 19"]
 _FX, _FY, _CX, _CY, _WIDTH, _HEIGHT, _NEAR = range(12, 19)
@@ -75,8 +76,8 @@ def _view(c: Camera) -> tuple[Matrix, Vector]:
 def _unit_quaternion(quats: Float32[np.ndarray, "gaussian 4"], i: int) -> tuple[float, float, float, float, float]:
     """The unit quaternion, and the factor that made it so."""
     w, x, y = _row(quats, i)
-    z = np.float64(quats[i, 3])
-    inverse = 1.0 / max(math.sqrt(w * w + x * x + y * y + z * z), 1e-12)
+    z = quats[i, 3]
+    inverse = 1.0 / max(math.sqrt(w * w + x * x + y * y + z * np.float64(z)), 1e-12)
     return w * inverse, x * inverse, y * inverse, z * inverse, inverse
 
 
