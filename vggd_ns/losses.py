@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vggd_ns.geometry import Bin, Cuboid, Reconstruction, Views
 from vggd_ns.perceptual import MIN_SIDE, Lpips
-from vggd_ns.rendering import Render, render
+from vggd_ns.rendering import render
 from vggd_ns.schedule import Progress
 
 Terms = dict[str, Float[Tensor, ""]]
@@ -107,10 +107,8 @@ class Loss:
         config, target = self.config, bin.target
         yield self._predicted_depth_terms(scene.depth, bin, progress)
 
-        chosen = torch.arange(len(target))
         if config.views is not None and config.views < len(target):
-            chosen = torch.randperm(len(target))[: config.views]
-            target = target[chosen.tolist()]
+            target = target[torch.randperm(len(target))[: config.views].tolist()]
         pixels, measured = target.kept().sum().clamp(min=1), _measured(target).sum().clamp(min=1)
         cropped_view = int(torch.randint(len(target), ()))
         count = config.views_at_once
@@ -118,7 +116,7 @@ class Loss:
             count = min(count, max(_CPU_PIXELS_AT_ONCE // target.images[0, 0].numel(), 1))
         for first in range(0, len(target), count):
             views = target[first : first + count]
-            drawn = _draw(scene, views, is_input=chosen[first : first + len(views)] >= bin.novel_count)
+            drawn = render(scene.gaussians(), views.cameras)
             terms = {"color": config.color * (self._color_error(drawn.rgb, views) * views.kept()).sum() / pixels}
             if views.depth is not None:
                 terms["depth"] = config.depth * self._depth_error(drawn.depth, views).sum() / measured
@@ -174,19 +172,6 @@ class Loss:
             pair = [part.narrow(axis, start, side) for part in pair]
         with torch.autocast(rgb.device.type, torch.bfloat16, enabled=self.lpips_dtype == torch.bfloat16):
             return self.lpips(*pair).float()
-
-
-def _draw(scene: Reconstruction, views: Views, is_input: Bool[Tensor, " view"]) -> Render:
-    """The far shell counts in the depth of input views only.
-
-    In a novel view the least gap would show it as an error of many metres, which training closes by blurring.
-    """
-    near = render(replace(scene, shell=None).gaussians(), views.cameras)
-    if scene.shell is None:
-        return near
-    far, light = render(scene.shell, views.cameras), 1 - near.alpha
-    depth = near.depth + light * far.depth * is_input.to(light)[:, None, None]
-    return Render(near.rgb + light[:, None] * far.rgb, depth, near.alpha + light * far.alpha)
 
 
 def _measured(views: Views) -> Bool[Tensor, "view height width"]:

@@ -142,7 +142,7 @@ def test_the_viewers_controls_change_the_picture(run):
         changes(lambda: choose("Split", "train"), "the split")
         shows("street-0_bin000")
         assert control("Scene").input_value() == "street-0"
-        changes(lambda: choose("Camera", "CAM_BACK-start"), "the camera")
+        changes(lambda: choose("Camera", "CAM_BACK-end"), "the camera")
         changes(lambda: control("Show cameras").click(), "hiding the frustums", least=0.3)
         changes(lambda: choose("Gaussians", "volume"), "the volume alone")
         changes(lambda: choose("Gaussians", "pixel"), "the pixels alone")

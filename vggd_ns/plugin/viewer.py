@@ -21,7 +21,7 @@ from vggd_ns.plugin.stage import Stage
 
 _UNITS = 10.0
 """The viewer's units in a metre."""
-_FRUSTUM = 0.25
+_FRUSTUM = 0.15
 """Metres."""
 _FRAMES_A_SECOND = 10
 
@@ -41,6 +41,7 @@ class Panel(ViewerControl):
 
     def _setup(self, viewer: Any) -> None:
         super()._setup(viewer)
+        viewer.config.max_num_display_images = 0  # Its own frustums are a centimetre wide, and of another bin.
         gui, stage = self.viser_server.gui, self._stage
         split, number = stage.place
         scenes, seat = stage.dataset.splits[split].bin_scenes, self._views[stage.bin.novel_count]
@@ -61,7 +62,7 @@ class Panel(ViewerControl):
 
         for handle in (self._split, self._scene, self._part, self._drawn):
             handle.on_update(self._reporting(self._refresh))
-        self._camera.on_update(lambda _: [self._seat(client) for client in self.viser_server.get_clients().values()])
+        self._camera.on_update(self._reporting(self._jump))
         save.on_click(self._reporting(self._save))
         self.viser_server.on_client_connect(self._welcome)
         threading.Thread(target=self._playback, daemon=True).start()
@@ -120,8 +121,14 @@ class Panel(ViewerControl):
                 shape = (_field_of_view(camera), camera.width / camera.height, _FRUSTUM * _UNITS)
                 self._frustums.append(scene.add_camera_frustum(f"/vggd/{view}", *shape, color=color))
                 self._frustums[view].on_click(partial(self._choose_camera, self._views[view]))
-            for name, value in (pose | {"visible": self._drawn.value}).items():
+            visible = self._drawn.value and self._views[view] != self._camera.value  # From inside, it blocks the view.
+            for name, value in (pose | {"visible": visible}).items():
                 setattr(self._frustums[view], name, value)
+
+    def _jump(self) -> None:
+        self._draw_cameras()
+        for client in self.viser_server.get_clients().values():
+            self._seat(client)
 
     def _choose_camera(self, name: str, _: Any) -> None:
         self._camera.value = name
