@@ -19,6 +19,7 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Bins, Dataset
 from vggd_ns.data.loading import TrainingBins
 from vggd_ns.evaluation import predict, score, summarise
+from vggd_ns.losses import ScaleWarmupConfig
 from vggd_ns.network import Vggd
 from vggd_ns.overrides import Settings, apply_settings, read_settings
 from vggd_ns.perceptual import Lpips
@@ -30,10 +31,14 @@ from vggd_ns.training import Learner
 CONFIGS = Path(__file__).parents[1] / "configs"
 
 
-def ablation(name: str) -> Settings:
-    """What an ablation changes in the model, without the paper's data and schedule."""
-    settings = read_settings(CONFIGS / f"ablation_{name}.yaml")
-    return {key.removeprefix("pipeline.model."): value for key, value in settings.items() if "pipeline.model." in key}
+def ablation(name: str | None) -> Settings:
+    """What an ablation changes in the model. All start from the paper's Scale Warmup, which vggd-lite never ends."""
+    if name is None:
+        return {}
+    settings, papers = read_settings(CONFIGS / f"ablation_{name}.yaml"), ScaleWarmupConfig()
+    warmup = {"loss.scale_warmup.steps": str(papers.steps), "loss.scale_warmup.max_share": str(papers.max_share)}
+    prefix = "pipeline.model."
+    return warmup | {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
 
 
 @torch.no_grad()
@@ -65,7 +70,7 @@ def main() -> None:
     parser.add_argument("--resolution", type=int, nargs=2)
     parser.add_argument("--steps", type=int, default=1200)
     parser.add_argument("--seed", type=int, default=42)
-    parser.add_argument("--ablation", default="full")
+    parser.add_argument("--ablation", help="full, sw1, sw2, sw3, nh1, nh2 or nh3")
     parser.add_argument("--every", type=int, default=1, help="score every Nth val bin")
     parser.add_argument("--picture", type=Path, help="draw one val bin here")
     parser.add_argument("--set", nargs="*", default=[], metavar="NAME=VALUE", help="such as loss.lpips_crop=32,64")

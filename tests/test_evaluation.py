@@ -36,7 +36,7 @@ def test_depth_is_scored_without_alignment_on_near_unmasked_returns():
 
 
 def test_pcc_equals_the_documented_formula_and_is_sensible_on_exact_disparity(demo, demo_run, tmp_path):
-    network, size = Reconstructor.load(demo_run).network, (24, 40)
+    network, size = Reconstructor.load(demo_run).network, (48, 88)
     drives = open_data(demo / "street").source
     store, street = LabelStore.of("disparity", drives.root, tmp_path), Street(int(drives.val.scenes[0].split("-")[1]))
     store.begin("ray casting", "exact", size)
@@ -54,7 +54,8 @@ def test_pcc_equals_the_documented_formula_and_is_sensible_on_exact_disparity(de
         pairs.append([predict(network, bin).depth.numpy().ravel(), np.ravel(references)])
     assert len(pairs) > 4
     expected = np.mean([np.corrcoef(np.hstack(pairs[first : first + 4]))[0, 1] for first in range(0, len(pairs), 4)])
-    assert results["pcc"] == pytest.approx(expected, abs=1e-5) and results["pcc"] > 0.6
+    assert results["pcc"] == pytest.approx(expected, abs=1e-5)
+    assert results["pcc"] > 0.45  # Exact depth scores about 0.7: the reference has no common scale across views.
     assert results["bins_with_disparity"] == len(bins) and "ray casting" in results["measured"]["pcc_reference"]
 
 

@@ -78,14 +78,15 @@ class Reconstructor:
         self, views: Views, up: Direction | None = None, forward: Direction | None = None
     ) -> tuple[RigFrame, Gaussians]:
         """For views that are already at the working size."""
-        rig = RigFrame.of(views.cameras, up, forward)
-        cameras = rig.from_world(views.cameras)
-        if (radius := float(cameras.positions.norm(dim=1).max())) > MAX_RIG_RADIUS:
+        positions = views.cameras.positions
+        if (radius := float((positions - positions.mean(0)).norm(dim=1).max())) > MAX_RIG_RADIUS:
             raise VggdError(
                 f"The cameras lie up to {radius:.0f} m from their middle, which is no rig. "
                 "Give camera-to-world poses (not their inverses), in metres, of one moment."
             )
-        return rig, self.network(Views(views.images, cameras, views.masks).to(self.network.device)).gaussians()
+        rig = RigFrame.of(views.cameras, up, forward)
+        context = Views(views.images, rig.from_world(views.cameras), views.masks)
+        return rig, self.network(context.to(self.network.device)).gaussians()
 
 
 def _view(number: int, pixels: Any, camera: Cameras, mask: Any, size: tuple[int, int]) -> Views:

@@ -14,7 +14,7 @@ _OUTPUTS = ["demo.json", "street", "runs", "scores.json", *reconstruct.OUTPUTS]
 
 def run(
     output: Path = Path("vggd-demo"),
-    steps: int = 300,
+    steps: int = 200,
     resolution: tuple[int, int] = (72, 128),
     streets: int = 12,
     overwrite: bool = False,
