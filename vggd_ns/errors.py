@@ -1,6 +1,7 @@
 """Errors that a user can mend. Commands print them without a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -29,6 +30,7 @@ def exit_on_user_error() -> Iterator[None]:
     except VggdError as error:
         raise SystemExit(f"error: {error}") from None
     except OSError as error:
-        if error.filename is None:
+        if error.filename is None and error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        raise SystemExit(f"error: {error.filename}: {error.strerror}. Check the path and its disk.") from None
+        place = error.filename or "Cannot write the output"
+        raise SystemExit(f"error: {place}: {error.strerror}. Check the path and its disk.") from None

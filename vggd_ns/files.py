@@ -55,6 +55,17 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """One of our own JSON files, whose `format` must be one that this release reads."""
+    content = read_json(path)
+    if content.get("format") != version:
+        raise VggdError(
+            f"{path} has the format {content.get('format')!r}; this release reads {version}. "
+            "Check the path, or upgrade vggd_ns."
+        )
+    return content
+
+
 def write_json(path: Path, content: object) -> None:
     with atomic(path) as temporary:
         temporary.write_text(json.dumps(content, indent=2, default=str, allow_nan=False) + "\n", encoding="utf-8")

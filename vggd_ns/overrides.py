@@ -1,6 +1,7 @@
 """The YAML files of `vggd train`: a method, and the ns-train settings that differ from its defaults."""
 
 import dataclasses
+import math
 import typing
 from importlib.resources import files
 from pathlib import Path
@@ -82,7 +83,7 @@ def apply_settings(config: Any, settings: Settings, source: Path) -> None:
         kind = typing.get_type_hints(type(owner))[parts[-1]]
         try:
             setattr(owner, parts[-1], _typed(text, kind))
-        except (msgspec.ValidationError, TypeError) as error:
+        except (msgspec.ValidationError, TypeError, ValueError) as error:
             choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else None
             hint = suggest(str(text), choices) if choices else f"{error}."
             raise VggdError(f"{source}: {name} cannot be {text!r}. {hint}") from None
@@ -95,5 +96,8 @@ def _typed(text: str | list[str], kind: Any) -> Any:
         return None
     if kind is Path or Path in typing.get_args(kind):
         return Path(text).expanduser()
-    value = yaml.safe_load(text) if kind in (bool, int, float) and text else text  # yes, off, 100_000, .5
-    return msgspec.convert(value, kind, strict=False)
+    if kind is bool:
+        return msgspec.convert(yaml.SafeLoader.bool_values.get(text.lower(), text), bool, strict=False)
+    if kind in (int, float) and not math.isfinite(float(text)):
+        raise ValueError("It must be finite")
+    return msgspec.convert(float(text) if kind in (int, float) else text, kind, strict=False)

@@ -11,7 +11,7 @@ import msgspec
 from vggd_ns.console import say
 from vggd_ns.data.config import DataConfig
 from vggd_ns.errors import VggdError
-from vggd_ns.files import read_json, write_json
+from vggd_ns.files import read_versioned, write_json
 
 FORMAT = 1
 
@@ -40,17 +40,12 @@ def save_record(run: Path, record: RunRecord) -> None:
 
 def read_record(run: Path) -> RunRecord:
     path = run / "run.json"
-    content = read_json(path)
-    if content.get("format") != FORMAT:
-        raise VggdError(
-            f"{path} has the format {content.get('format')!r}; this release reads {FORMAT}. Upgrade vggd_ns."
-        )
 
     def to_path(kind: type, value: Any) -> Path:
         return Path(value)
 
     try:
-        record = msgspec.convert(content, RunRecord, dec_hook=to_path)
+        record = msgspec.convert(read_versioned(path, FORMAT), RunRecord, dec_hook=to_path)
     except msgspec.ValidationError as error:
         raise VggdError(f"{path} is damaged: {error}. Copy it again from the run.") from None
     relocate(record.data, run)

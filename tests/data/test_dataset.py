@@ -244,6 +244,11 @@ def test_a_splits_file_from_windows_is_read(street, tmp_path, encoding):
     assert open_data(street, splits=tmp_path / "splits.json").source.val.scenes == ["street-0"]
 
 
+def test_a_scene_name_matches_however_its_accents_are_stored(tmp_path):
+    (tmp_path / "splits.json").write_text(json.dumps({"train": [], "val": ["e\u0301te\u0301"]}))
+    assert choose_splits(["\xe9t\xe9"], tmp_path / "splits.json", None)[0]["val"] == ["\xe9t\xe9"]
+
+
 def test_masks_are_found_by_channel_whatever_their_values(own_street):
     (own_street / "masks").mkdir()
     mask = np.repeat([[1], [1], [1], [0]], 4, axis=1).repeat(18, 0).astype(np.uint8)

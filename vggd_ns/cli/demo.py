@@ -30,7 +30,9 @@ def run(
     """
     if steps < 1 or not 2 <= streets <= 1000:
         raise VggdError("The demo needs 1 step or more, and 2 to 1,000 streets.")
-    claim_output(output, _OUTPUTS, overwrite and (output / "demo.json").exists())
+    if not (output / "demo.json").exists() and any((output / name).exists() for name in _OUTPUTS):
+        raise VggdError(f"{output} holds files that are not a demo's, and are never replaced. Choose another output.")
+    claim_output(output, _OUTPUTS, overwrite)
     write_json(output / "demo.json", {"steps": steps, "resolution": resolution, "streets": streets})
     street = output / "street"
     write_streets(street, streets, frames=12)

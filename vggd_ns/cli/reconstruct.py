@@ -22,14 +22,14 @@ OUTPUTS = ["scene.ply", "preview.png", "flythrough.mp4"]
 _VIDEO_FRAMES, _VIDEO_RATE, _VIDEO_WIDTH = 96, 24, 480
 
 
-def _find_frame(config: DataConfig, scene: str | None, number: int) -> tuple[Frame, Path]:
-    """The frame, and the folder in which its masks would be."""
+def _find_frame(config: DataConfig, scene: str | None, number: int) -> tuple[Frame, Path | None]:
+    """The frame, and its dataset's root if it has one."""
     assert config.data is not None
     for path in (config.data, config.data / "transforms.json"):
         if path.is_file():
             if scene is not None or number:
                 raise VggdError(f"{path} is one frame. Leave out --scene and --frame.")
-            return read_transforms(path), path.parent
+            return read_transforms(path), None
     if config.data.suffix == ".json":
         raise VggdError(f"There is no file {config.data}. Check the path.")
     drives = open_drives(config)
@@ -72,8 +72,7 @@ def run(
     """
     refuse_existing(output, OUTPUTS, overwrite)
     found, root = _find_frame(DataConfig(data, version), scene, frame)
-    own_masks = masks is None and (data.is_file() or (data / "transforms.json").is_file())
-    reader = FrameReader({} if own_masks else find_masks(root, masks, [shot.channel for shot in found.shots]))
+    reader = FrameReader(find_masks(root, masks, [shot.channel for shot in found.shots]))
     reconstructor = Reconstructor.load(model, device)
     require_gsplat(reconstructor.network.device)
     views = reader.read(found, Window(reconstructor.working_size([shot.camera for shot in found.shots])))

@@ -10,7 +10,7 @@ from jaxtyping import Float32
 
 from vggd_ns.data.records import Shot
 from vggd_ns.errors import BadFileError, VggdError
-from vggd_ns.files import atomic, digest, home, read_json, write_json
+from vggd_ns.files import atomic, digest, home, read_versioned, write_json
 
 Kind = Literal["metric3d", "disparity"]
 FORMAT = 1
@@ -37,12 +37,7 @@ class LabelStore:
         return (self.folder / "stamp.json").exists()
 
     def stamp(self) -> dict[str, object]:
-        found = read_json(self.folder / "stamp.json")
-        if found.get("format") != FORMAT:
-            raise VggdError(
-                f"The labels in {self.folder} have the unknown format {found.get('format')}. Upgrade vggd_ns."
-            )
-        return found
+        return read_versioned(self.folder / "stamp.json", FORMAT)
 
     @property
     def description(self) -> str:

@@ -16,9 +16,10 @@ from vggd_ns.errors import BadFileError, VggdError, suggest
 from vggd_ns.geometry import Cameras, Views
 
 
-def find_masks(root: Path, folder: Path | None, channels: list[str]) -> dict[str, Path]:
+def find_masks(root: Path | None, folder: Path | None, channels: list[str]) -> dict[str, Path]:
     """Each camera's mask file, from `folder` or else the dataset's own. A camera may have none."""
-    files = [path for path in sorted((folder or root / "masks").glob("[!.]*")) if path.suffix.lower() == ".png"]
+    place = folder or (root and root / "masks")
+    files = [path for path in sorted(place.glob("[!.]*")) if path.suffix.lower() == ".png"] if place else []
     if folder is not None and not files:
         raise VggdError(f"There is no mask in {folder}. Name each after its camera, such as {channels[0]}.png.")
     for path in files:

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unicodedata import normalize
 
 from vggd_ns.errors import VggdError, suggest
 from vggd_ns.files import read_json
@@ -23,13 +24,14 @@ def official_splits(names: list[str], version: str) -> Splits | None:
 
 
 def read_splits(path: Path, names: list[str]) -> Splits:
-    content = read_json(path)
+    content, composed = read_json(path), {normalize("NFC", name): name for name in names}
     for key, scenes in content.items():
         if key not in ("train", "val", "test"):
             raise VggdError(f"{path} has the unknown key {key!r}. {suggest(key, ('train', 'val'))}")
         if not isinstance(scenes, list) or not all(isinstance(scene, str) for scene in scenes):
             raise VggdError(f'In {path}, {key!r} must be a list of scene names, such as ["{names[0]}"].')
-        for scene in scenes:
+        content[key] = [composed.get(normalize("NFC", scene), scene) for scene in scenes]  # macOS splits accents off.
+        for scene in content[key]:
             if scene not in names:
                 raise VggdError(f"{path} names the scene {scene!r}, which the tables lack. {suggest(scene, names)}")
     if missing := {"train", "val"} - content.keys():

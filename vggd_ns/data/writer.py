@@ -15,7 +15,7 @@ from torch import Tensor
 
 from vggd_ns.data.images import open_image
 from vggd_ns.errors import VggdError
-from vggd_ns.files import claim_output, digest, safe_name, write_json
+from vggd_ns.files import digest, safe_name, write_json
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.rotations import invert, matrix_to_quaternion
 
@@ -53,7 +53,8 @@ class DriveWriter:
     """Add each scene's frames in time order, forward camera first, then call `finish`."""
 
     def __init__(self, root: Path, version: str = "v1.0-mini", image_format: str = "jpg") -> None:
-        claim_output(root, [version, "samples", "sweeps"], overwrite=False)
+        if any((root / name).exists() for name in (version, "samples", "sweeps")):
+            raise VggdError(f"{root} already holds a dataset. Choose a new folder.")
         self.root, self.version, self.image_format = root, version, image_format
         self._tables: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
         self._latest: dict[tuple[str, str], dict[str, Any]] = {}

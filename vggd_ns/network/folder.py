@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save
 
 from vggd_ns.errors import VggdError
-from vggd_ns.files import atomic, read_json, write_json
+from vggd_ns.files import atomic, read_versioned, write_json
 from vggd_ns.geometry.sizes import checked_size, size_for
 from vggd_ns.hub import fetch, is_hub_id, open_weights
 from vggd_ns.network.model import NetworkConfig, Vggd
@@ -63,14 +63,8 @@ def find_model(source: str | Path) -> Path:
 
 def read_card(folder: Path) -> ModelCard:
     path = folder / "config.json"
-    content = read_json(path)
-    if content.get("format") != FORMAT:
-        raise VggdError(
-            f"{path} has the format {content.get('format')!r}; this release reads {FORMAT}. "
-            "If it is a VGGD model, upgrade vggd_ns."
-        )
     try:
-        return msgspec.convert(content, ModelCard)
+        return msgspec.convert(read_versioned(path, FORMAT), ModelCard)
     except msgspec.ValidationError as error:
         raise VggdError(f"{path} is damaged: {error}. Copy it again from the run.") from None
 

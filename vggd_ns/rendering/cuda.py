@@ -22,7 +22,7 @@ def rasterise_cuda(gaussians: Gaussians, cameras: Cameras, near: float) -> tuple
         return black, black[:, 0], black[:, 1]
 
     centre = cameras.positions[0].float()  # gsplat's float32 is precise only near the origin
-    with torch.cuda.device(gaussians.device):
+    with torch.cuda.device_of(gaussians.means):
         channels, alpha, _ = rasterization(
             gaussians.means - centre,
             gaussians.quats,
