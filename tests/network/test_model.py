@@ -80,12 +80,14 @@ def test_masked_pixels_give_no_gaussian_and_change_none(network):
 
 
 @pytest.mark.parametrize(
-    "config", [lite().network.volume, VolumeHeadConfig(width=8, heads=1, layers=1, plane_anchors=1)]
+    ("config", "size"),
+    [(lite().network.volume, (112, 200)), (VolumeHeadConfig(width=8, heads=1, layers=1, plane_anchors=1), (224, 400))],
 )
-def test_the_untrained_volume_is_faint_and_has_a_gradient(config):
+def test_the_untrained_volume_is_faint_and_has_a_gradient(config, size):
+    """Each method's grid, at that method's image size."""
     torch.manual_seed(0)
-    head, views = VolumeHead(config, 4, MemoryConfig()), smooth_views(1, 112, 200)
-    drawn = render(head(torch.randn(1, 4, 112, 200), torch.full((1, 112, 200), 10.0), views), views.cameras)
+    head, views = VolumeHead(config, 4, MemoryConfig()), smooth_views(1, *size)
+    drawn = render(head(torch.randn(1, 4, *size), torch.full((1, *size), 10.0), views), views.cameras)
     assert 0 < drawn.alpha.mean() < 0.15
     (drawn.rgb - views.images).square().mean().backward()
     assert head.cells[0].grad.norm() > 0 and head.seeds[0].weight.grad.norm() > 0

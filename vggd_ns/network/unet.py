@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from jaxtyping import Float
+from torch import Tensor, nn
 
 from vggd_ns.network.dpt import Maps
 from vggd_ns.network.layers import resize
@@ -57,15 +58,19 @@ class _CrossViewAttention(nn.Module):
         return (cells * self.shrink.to(cells.dtype)).sum((2, 4))
 
     def forward(self, maps: Maps) -> Maps:
-        """The fused attention itself keeps little and costs much, so only what surrounds it is recomputed."""
-        queries = self.memory.by_view(lambda own: self.query(self.norm(own).permute(0, 2, 3, 1)), maps)
         shrunk = self.shrunk_norm(self.memory.by_view(lambda own: self._shrunk(self.norm(own)), maps))
-        query, key, value = (
-            tokens.reshape(1, -1, self.heads, maps.shape[1] // self.heads).transpose(1, 2)
-            for tokens in (queries, self.key(shrunk), self.value(shrunk))
-        )
-        mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).reshape(queries.shape)
-        return maps + self.out(mixed).permute(0, 3, 1, 2)
+        keys, values = self._by_head(self.key(shrunk)), self._by_head(self.value(shrunk))
+
+        def attend(own: Maps) -> Maps:
+            queries = self.memory.run(lambda part: self.query(self.norm(part).permute(0, 2, 3, 1)), own)
+            mixed = F.scaled_dot_product_attention(self._by_head(queries), keys, values)
+            return own + self.out(mixed.transpose(1, 2).reshape(queries.shape)).permute(0, 3, 1, 2)
+
+        # The attention itself is costly to recompute. Only a CPU, which keeps float32, needs the room.
+        return self.memory.by_view(attend, maps) if maps.device.type == "cpu" else attend(maps)
+
+    def _by_head(self, pixels: Float[Tensor, "view height width channel"]) -> Float[Tensor, "1 head token part"]:
+        return pixels.reshape(1, -1, self.heads, pixels.shape[-1] // self.heads).transpose(1, 2)
 
 
 class _Stage(nn.Module):
