@@ -38,7 +38,8 @@ class Stage:
 
     def select(self, split: SplitName, number: int) -> None:
         if (split, number) != self.place:
-            self.bin, self.place = self.dataset.for_viewing(split).load(number), (split, number)
+            self.bin = self.dataset.for_viewing(split).load(number)
+            self.place = (split, number)
             self.forget()
 
     def forget(self) -> None:
