@@ -1,9 +1,11 @@
 """nuScenes' JSON tables as arrays, with only the fields that we use."""
 
+from array import array
+from codecs import BOM_UTF8
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import GenericAlias
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -15,7 +17,6 @@ from vggd_ns.errors import VggdError
 TABLES = ("sensor", "calibrated_sensor", "scene", "sample", "sample_data", "ego_pose")
 
 T = TypeVar("T")
-_NO_POSE = (np.nan,) * 7
 
 
 class _Sensor(msgspec.Struct, gc=False):
@@ -79,14 +80,28 @@ class Tables:
     """Rows whose sample, scene or calibration is not in the tables."""
 
 
-def _read(folder: Path, name: str, row: type[T]) -> list[T]:
-    path = folder / f"{name}.json"
-    rows: Any = GenericAlias(list, row)
+def _read(folder: Path, name: str, row: type[T]) -> Iterator[T]:
+    """One row at a time: trainval's millions of rows, as objects, would take more memory than their text."""
+    path, decode, number = folder / f"{name}.json", msgspec.json.Decoder(row, strict=False).decode, 0
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=rows, strict=False)
+        for text in msgspec.json.decode(path.read_bytes().removeprefix(BOM_UTF8), type=list[msgspec.Raw]):
+            number += 1
+            yield decode(text)
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
-        cause = getattr(error, "strerror", None) or error
+        cause = f"{getattr(error, 'strerror', None) or error}{f', in row {number}' if number else ''}"
         raise VggdError(f"Cannot read the table {path}: {cause}. Unpack it again, or mend it as UTF-8 JSON.") from None
+
+
+def _ego_poses(folder: Path, numbers: dict[str, int]) -> Float64[np.ndarray, "pose 7"]:
+    """The poses of the given tokens, by their numbers. NaN for those that the table lacks."""
+    found, values = array("q"), array("d")
+    for row in _read(folder, "ego_pose", _Pose):
+        if (number := numbers.get(row.token)) is not None:
+            found.append(number)
+            values.fromlist([*row.translation, *row.rotation])
+    poses = np.full((len(numbers), 7), np.nan)
+    poses[np.asarray(found)] = np.asarray(values).reshape(-1, 7)
+    return poses
 
 
 def _ordered_cameras(sensors: list[_Sensor], calibrations: list[_Calibration]) -> list[str]:
@@ -102,7 +117,7 @@ def _ordered_cameras(sensors: list[_Sensor], calibrations: list[_Calibration]) -
 
 
 def read_tables(folder: Path) -> Tables:
-    sensors, calibrations = _read(folder, "sensor", _Sensor), _read(folder, "calibrated_sensor", _Calibration)
+    sensors, calibrations = [*_read(folder, "sensor", _Sensor)], [*_read(folder, "calibrated_sensor", _Calibration)]
     cameras = _ordered_cameras(sensors, calibrations)
     if not cameras:
         raise VggdError(f'{folder / "sensor.json"} lists no sensor whose modality is "camera". Add the cameras.')
@@ -110,7 +125,7 @@ def read_tables(folder: Path) -> Tables:
     lidars.sort(key=lambda name: ("CONCAT" not in name, "TOP" not in name, name))
     numbers = {name: number for number, name in enumerate(cameras + lidars[:1])}
     channel_of = {sensor.token: numbers.get(sensor.channel, -1) for sensor in sensors}
-    channels = np.array([channel_of.get(row.sensor_token, -1) for row in calibrations] + [-1])
+    channels = [channel_of.get(row.sensor_token, -1) for row in calibrations]
     intrinsics = np.array(
         [
             row.camera_intrinsic if len(row.camera_intrinsic or []) == 3 else np.full((3, 3), np.nan)
@@ -120,41 +135,34 @@ def read_tables(folder: Path) -> Tables:
     ).reshape(-1, 3, 3)
     intrinsics[:, :2, 2] += 0.5
 
-    scenes, samples = _read(folder, "scene", _Scene), _read(folder, "sample", _Sample)
-    scene_of, sample_of, calibration_of = (
-        {row.token: number for number, row in enumerate(rows)} for rows in (scenes, samples, calibrations)
-    )
-    sample_scenes = np.array([scene_of.get(row.scene_token, -1) for row in samples] + [-1])
+    scenes, samples = [*_read(folder, "scene", _Scene)], [*_read(folder, "sample", _Sample)]
+    scene_of, calibration_of = ({row.token: n for n, row in enumerate(rows)} for rows in (scenes, calibrations))
+    sample_of = {row.token: number for number, row in enumerate(samples) if row.scene_token in scene_of}
+    sample_scenes = np.array([scene_of.get(row.scene_token, -1) for row in samples], np.int64)
 
-    files = _read(folder, "sample_data", _File)
-    calibration = np.array([calibration_of.get(row.calibrated_sensor_token, -1) for row in files], np.int64)
-    sample = np.array([sample_of.get(row.sample_token, -1) for row in files], np.int64)
-    orphan = (calibration < 0) | (sample_scenes[sample] < 0)
-    used = np.flatnonzero(~orphan & (channels[calibration] >= 0))
-    files = [files[number] for number in used.tolist()]
-    timestamp = np.array([row.timestamp for row in files], np.int64)
-    key = np.array([row.is_key_frame for row in files], bool)
-    size = np.array([[row.height or 0 for row in files], [row.width or 0 for row in files]], np.int64).T
-    filename = np.array([row.filename.replace("\\", "/").encode() for row in files], bytes)
-    pose_tokens = "\0".join(row.ego_pose_token for row in files)  # One string, so that the rows' memory is all freed.
-    del files
-
-    poses = {row.token: row for row in _read(folder, "ego_pose", _Pose)}
-    rows = map(poses.get, pose_tokens.split("\0"))
-    numbers_of_poses = (_NO_POSE if row is None else row.translation + row.rotation for row in rows)
+    values, filenames, pose_numbers, orphans = array("d"), [], {}, 0
+    for row in _read(folder, "sample_data", _File):
+        sensor, moment = calibration_of.get(row.calibrated_sensor_token), sample_of.get(row.sample_token)
+        if sensor is None or moment is None:
+            orphans += 1
+        elif channels[sensor] >= 0:
+            place = pose_numbers.setdefault(row.ego_pose_token, len(pose_numbers))
+            values.fromlist([sensor, moment, place, row.timestamp, row.is_key_frame, row.height or 0, row.width or 0])
+            filenames.append(row.filename.replace("\\", "/").encode())
+    calibration, sample, pose, timestamp, key, height, width = np.asarray(values).reshape(-1, 7).T.astype(np.int64)
     return Tables(
         scene_names=[scene.name for scene in scenes],
         channels=cameras,
-        scene=sample_scenes[sample[used]],
-        sample=sample[used],
-        channel=channels[calibration[used]],
+        scene=sample_scenes[sample],
+        sample=sample,
+        channel=np.array(channels, np.int64)[calibration],
         timestamp=timestamp,
-        key=key,
-        size=size,
-        filename=filename,
-        ego_pose=np.fromiter(numbers_of_poses, np.dtype((float, 7)), len(used)),
-        calibration=calibration[used],
+        key=key > 0,
+        size=np.stack([height, width], axis=1),
+        filename=np.array(filenames, bytes),
+        ego_pose=_ego_poses(folder, pose_numbers)[pose],
+        calibration=calibration,
         sensor_poses=np.array([row.translation + row.rotation for row in calibrations]).reshape(-1, 7),
         intrinsics=intrinsics,
-        orphans=int(orphan.sum()),
+        orphans=orphans,
     )
