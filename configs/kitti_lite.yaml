@@ -4,3 +4,4 @@ max_num_iterations: 2000
 pipeline.datamanager.resolution: [96, 320]
 pipeline.model.network.backbone.zoom: 2
 pipeline.model.loss.lpips: 0.03
+pipeline.model.loss.sky: 0.002

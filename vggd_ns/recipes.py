@@ -62,7 +62,6 @@ def lite() -> Recipe:
             volume_color=0.03,
             volume_depth=0.002,
             scale_warmup=ScaleWarmupConfig(weight=0.05, steps=10**9, max_share=1),
-            sky=0.002,
             views=6,
         ),
         training=TrainingConfig(bins_per_step=1, rate=2e-3, final_rate=2e-5, warmup_steps=50),
