@@ -40,6 +40,17 @@ def test_an_untrained_network_already_shows_its_input(network):
     assert decibels(render(network(views).pixel, views.cameras).rgb, views.images) > 25
 
 
+def test_the_shell_never_hides_the_farthest_pixels(tiny_dino):
+    network, views = Vggd.build(tiny_recipe(tiny_dino).network, CPU).eval(), smooth_views()
+    with torch.no_grad():
+        network.neck.geometry.output[2].bias.fill_(20)
+        network.pixel_head.output.bias[2] = 20  # the slide along the ray
+        network.shell.color[-1].bias.fill_(-20)
+        scene = replace(network(views), volume=None)
+    assert scene.depth.min() > 150
+    assert decibels(render(scene.gaussians(), views.cameras).rgb, render(scene.pixel, views.cameras).rgb) > 35
+
+
 def test_depth_scales_with_the_focal_length(tiny_vggt):
     config = tiny_recipe(tiny_vggt).network
     config.neck.canonical_focal = 40

@@ -14,7 +14,7 @@ from vggd_ns.network.backbone import Pretrained, Tokens
 from vggd_ns.network.dpt import DepthDpt, Dpt, Maps
 from vggd_ns.network.memory import MemoryConfig
 
-NEAREST, FARTHEST = 0.5, 400.0
+NEAREST, FARTHEST = 0.5, 200.0
 """The bounds of predicted depth, in metres."""
 
 

@@ -11,7 +11,8 @@ from vggd_ns.network.dpt import Maps
 from vggd_ns.network.layers import OutputLayer, tint
 from vggd_ns.network.lookup import CUES, look_up
 
-RADIUS = 300.0
+RADIUS = 400.0
+"""Gaussians are sorted by camera z, so up to 50 degrees off a camera's axis this is behind the farthest pixel's."""
 _WIDTH = 32
 
 
