@@ -56,7 +56,7 @@ def train_flags(data, weights, outputs, steps, *extra):
 
 def ns(command, *arguments):
     """Run ns-COMMAND through its own entry point."""
-    from nerfstudio.utils import writer
+    from nerfstudio.configs.base_config import writer  # Imported first, the writer itself is caught in a cycle.
 
     writer.EVENT_WRITERS.clear()
     module = import_module(f"nerfstudio.scripts.{ {'export': 'exporter'}.get(command, command) }")
