@@ -17,13 +17,13 @@ import torch
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
 from vggd_ns.data.street import write_streets
-from vggd_ns.diagnostics import MIN_AGREEMENT, peak_gigabytes, renderer_agreement
 from vggd_ns.geometry import Bin
 from vggd_ns.network import Vggd
-from vggd_ns.recipes import Recipe
-from vggd_ns.reconstructor import pick_device
+from vggd_ns.reconstruction.reconstructor import pick_device
 from vggd_ns.rendering import render, require_gsplat
-from vggd_ns.training import Learner
+from vggd_ns.training.diagnostics import MIN_AGREEMENT, peak_gigabytes, renderer_agreement
+from vggd_ns.training.learner import Learner
+from vggd_ns.training.recipes import Recipe
 
 
 def prepare(folder: Path, small: bool, device: torch.device) -> tuple[Learner, Bin]:

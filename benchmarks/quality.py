@@ -14,21 +14,22 @@ from pathlib import Path
 
 import torch
 
-from vggd_ns import metrics, pictures
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Bins, Dataset
 from vggd_ns.data.loading import TrainingBins
-from vggd_ns.evaluation import predict, score, summarise
-from vggd_ns.losses import ScaleWarmupConfig
+from vggd_ns.evaluation.scoring import predict, score, summarise
+from vggd_ns.metrics import scores as metrics
+from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
-from vggd_ns.overrides import Settings, apply_settings, read_settings
-from vggd_ns.perceptual import Lpips
-from vggd_ns.recipes import lite
-from vggd_ns.reconstructor import pick_device
+from vggd_ns.pictures import sheets
+from vggd_ns.reconstruction.reconstructor import pick_device
 from vggd_ns.rendering import render
-from vggd_ns.training import Learner
+from vggd_ns.training.learner import Learner
+from vggd_ns.training.losses import ScaleWarmupConfig
+from vggd_ns.training.overrides import Settings, apply_settings, read_settings
+from vggd_ns.training.recipes import lite
 
-CONFIGS = Path(__file__).parents[1] / "configs"
+CONFIGS = Path(__file__).parents[1] / "vggd_ns/training/configs"
 
 
 def ablation(name: str | None) -> Settings:
@@ -49,7 +50,7 @@ def evaluate(network: Vggd, bins: Bins, lpips: Lpips, every: int, picture: Path 
         drawn = predict(network, bin)
         scores[number] = score(bin, drawn, lpips)
         if picture is not None and number == numbers[len(numbers) // 2]:
-            pictures.save(pictures.comparison_sheet(bin, drawn), picture)
+            sheets.save(sheets.comparison_sheet(bin, drawn), picture)
         scene, start = network(bin.context), bin.target[0 : bin.novel_count : 2]
         parts = {"pixel": scene.pixel, "without_volume": replace(scene, volume=None).gaussians()}
         extra = {

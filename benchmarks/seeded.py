@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from vggd_ns.network.backbone import DinoBackbone, VggtBackbone
+from vggd_ns.network.backbones.loading import DinoBackbone, VggtBackbone
 from vggd_ns.network.dpt import DepthDpt
 
 Shapes = dict[str, tuple[int, ...]]

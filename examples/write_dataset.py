@@ -12,10 +12,10 @@ import numpy as np
 import torch
 
 from vggd_ns import Cameras
-from vggd_ns.data.images import open_image
-from vggd_ns.data.writer import Cloud, DriveWriter, Photo
-from vggd_ns.errors import exit_on_user_error
-from vggd_ns.files import read_json
+from vggd_ns.data.sensors.images import open_image
+from vggd_ns.data.sources.nuscenes.writer import Cloud, DriveWriter, Photo
+from vggd_ns.support.errors import exit_on_user_error
+from vggd_ns.support.files import read_json
 
 
 @exit_on_user_error()

@@ -10,13 +10,13 @@ from benchmarks import seeded
 from tests.scenes import cloud, decibels, ring, values_and_gradients
 from tests.tiny import open_data, tiny_recipe
 from vggd_ns import Gaussians, Reconstructor, render
-from vggd_ns.evaluation import predict, score
+from vggd_ns.evaluation.scoring import predict, score
+from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
-from vggd_ns.network.folder import ModelCard, save_model
+from vggd_ns.network.heads.sampling import sample_and_mix
 from vggd_ns.network.memory import MemoryConfig
-from vggd_ns.network.sampling import sample_and_mix
-from vggd_ns.perceptual import Lpips
-from vggd_ns.training import Learner
+from vggd_ns.runs.model_folder import ModelCard, save_model
+from vggd_ns.training.learner import Learner
 
 pytestmark = pytest.mark.gpu
 CUDA, CPU = torch.device("cuda"), torch.device("cpu")

@@ -15,13 +15,13 @@ from tests.scenes import cloud, decibels, random_pose, ring
 from tests.tiny import open_data, tiny_recipe
 from vggd_ns import Cameras, Gaussians, render
 from vggd_ns.network import NetworkConfig, Vggd
-from vggd_ns.rendering.cuda import rasterise_cuda
-from vggd_ns.training import Learner
+from vggd_ns.rendering.cuda.rasterise import rasterise_cuda
+from vggd_ns.training.learner import Learner
 
 FUSED_AGAINST_PLAIN = """
 import torch
-from vggd_ns.network.fused_sampling import FusedSampling
-from vggd_ns.network.sampling import MemoryConfig, sample_and_mix
+from vggd_ns.network.heads.fused_sampling import FusedSampling
+from vggd_ns.network.heads.sampling import MemoryConfig, sample_and_mix
 
 torch.manual_seed(0)
 inputs = torch.randn(9, 13, 3, 5), torch.rand(31, 3, 6, 2) * 17 - 2, torch.rand(31, 3, 6)

@@ -10,8 +10,8 @@ import torch
 
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
-from vggd_ns.overrides import apply_settings
-from vggd_ns.recipes import Recipe, lite
+from vggd_ns.training.overrides import apply_settings
+from vggd_ns.training.recipes import Recipe, lite
 
 SIZE = (16, 32)
 SMALL_HEADS = {

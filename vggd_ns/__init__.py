@@ -7,18 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vggd_ns.errors import VggdError
     from vggd_ns.geometry import Cameras, Gaussians
-    from vggd_ns.reconstructor import Reconstructor
+    from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import render
+    from vggd_ns.support.errors import VggdError
 
 __all__ = ["Cameras", "Gaussians", "Reconstructor", "VggdError", "render"]
 
 _MODULES = {
     "Cameras": "geometry",
     "Gaussians": "geometry",
-    "Reconstructor": "reconstructor",
-    "VggdError": "errors",
+    "Reconstructor": "reconstruction.reconstructor",
+    "VggdError": "support.errors",
     "render": "rendering",
 }
 

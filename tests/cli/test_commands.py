@@ -13,13 +13,14 @@ from PIL import Image
 from tests.ply import read_ply
 from tests.scenes import decibels
 from tests.tiny import edit_table, ns_eval, open_data, scores_of, vggd
-from vggd_ns import Reconstructor, metrics, render
-from vggd_ns.data import lidar
-from vggd_ns.data.images import Window
+from vggd_ns import Reconstructor, render
 from vggd_ns.data.reader import FrameReader
+from vggd_ns.data.sensors import lidar
+from vggd_ns.data.sensors.images import Window
+from vggd_ns.data.sources.transforms import read_transforms
 from vggd_ns.data.street import Street
-from vggd_ns.data.transforms import read_transforms
-from vggd_ns.evaluation import predict
+from vggd_ns.evaluation.scoring import predict
+from vggd_ns.metrics import scores as metrics
 
 ROOT = Path(__file__).parents[2]
 
@@ -147,7 +148,7 @@ def test_replay_takes_another_rig_and_writes_only_inside_its_output(tiny_run, ow
 def test_replay_holds_no_more_frames_on_a_longer_drive(tiny_run, street, tmp_path, monkeypatch):
     import gc
 
-    from vggd_ns.data.writer import DriveWriter
+    from vggd_ns.data.sources.nuscenes.writer import DriveWriter
     from vggd_ns.geometry import Gaussians, Views
 
     alive, add_frame = [], DriveWriter.add_frame
@@ -195,7 +196,7 @@ def test_check_passes_a_sound_setup_and_fails_weights_that_know_no_depth(street,
 
 
 def test_a_depth_that_is_right_passes_the_correlation_check(demo, demo_run):
-    from vggd_ns.diagnostics import depth_correlation
+    from vggd_ns.training.diagnostics import depth_correlation
 
     context = open_data(demo / "street", (48, 88)).for_training().load(0).context
     assert depth_correlation(Reconstructor.load(demo_run, "cpu").network, [context]) > 0.8

@@ -6,12 +6,12 @@ import torch
 
 from tests.tiny import SIZE, open_data, train_flags, vggd, weights_of
 from vggd_ns import Reconstructor, VggdError
-from vggd_ns.data.labels import LabelStore
+from vggd_ns.data.labels.store import LabelStore
 from vggd_ns.data.street import Street
-from vggd_ns.overrides import find_file, read_settings
 from vggd_ns.plugin.launch import configure
+from vggd_ns.training.overrides import find_file, read_settings
 
-CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
+CONFIGS = sorted((Path(__file__).parents[2] / "vggd_ns/training/configs").glob("*.yaml"))
 
 
 def flat(config, prefix=""):
@@ -58,7 +58,7 @@ def test_every_config_trains_a_step_and_builds_what_it_names(path, street, label
     ("name", "warm_steps"), [("full", 2000), ("sw1", 0), ("sw2", 10_000), ("sw3", 5000), ("nh3", 2000)]
 )
 def test_scale_warmup_lasts_as_each_ablation_says(name, warm_steps):
-    from vggd_ns.schedule import Progress
+    from vggd_ns.training.schedule import Progress
 
     config = configured(find_file(f"ablation_{name}"))
     warmup, total = config.pipeline.model.loss.scale_warmup, config.max_num_iterations

@@ -14,14 +14,14 @@ from PIL import Image
 from tests.scenes import decibels
 from tests.tiny import edit_table, open_data
 from vggd_ns import VggdError
-from vggd_ns.data import index
 from vggd_ns.data.config import AugmentationConfig
-from vggd_ns.data.images import Window, read_image
 from vggd_ns.data.loading import TrainingBins
 from vggd_ns.data.records import NUSCENES_CAMERAS
+from vggd_ns.data.sensors.images import Window, read_image
+from vggd_ns.data.sources.nuscenes import index
 from vggd_ns.data.splits import choose_splits, official_splits
 from vggd_ns.data.street import Street, write_streets
-from vggd_ns.errors import BadFileError
+from vggd_ns.support.errors import BadFileError
 
 
 def first_bin(root, **settings):

@@ -4,10 +4,10 @@ from nuscenes.nuscenes import NuScenes
 from nuscenes.utils.data_classes import LidarPointCloud
 
 from tests.tiny import open_data
-from vggd_ns.data import lidar
-from vggd_ns.data.images import Window, read_image
+from vggd_ns.data.sensors import lidar
+from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.street import Street
-from vggd_ns.errors import BadFileError
+from vggd_ns.support.errors import BadFileError
 
 
 @pytest.mark.parametrize("source", ["nuscenes", "street"])

@@ -10,11 +10,11 @@ import pytest
 
 from tests.tiny import SIZE, ns_train, open_data
 from vggd_ns import Reconstructor
-from vggd_ns.benchmark import Benchmark
-from vggd_ns.data.labels import LabelStore
+from vggd_ns.data.labels.store import LabelStore
 from vggd_ns.data.street import Street
-from vggd_ns.errors import BadFileError
+from vggd_ns.evaluation.benchmark import Benchmark
 from vggd_ns.geometry.rotations import invert
+from vggd_ns.support.errors import BadFileError
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ from PIL import Image
 
 from tests.scenes import decibels
 from vggd_ns import VggdError
-from vggd_ns.data.images import Window
 from vggd_ns.data.reader import FrameReader
-from vggd_ns.data.transforms import read_transforms
+from vggd_ns.data.sensors.images import Window
+from vggd_ns.data.sources.transforms import read_transforms
 
 LENS = {"fl_x": 90, "fl_y": 100, "cx": 62, "cy": 41, "w": 120, "h": 80}
 ENTRY = {"file_path": "a.png", "transform_matrix": np.eye(4).tolist()}

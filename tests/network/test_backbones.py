@@ -3,10 +3,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from benchmarks import seeded
-from vggd_ns import VggdError, hub
-from vggd_ns.network.backbone import BackboneConfig, load_backbone
+from vggd_ns import VggdError
+from vggd_ns.network.backbones.loading import BackboneConfig, load_backbone
 from vggd_ns.network.dpt import DepthDpt
-from vggd_ns.recipes import lite
+from vggd_ns.support import hub
+from vggd_ns.training.recipes import lite
 
 
 def load(path, kind="vggt", dtype=torch.float32):

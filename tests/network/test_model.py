@@ -8,12 +8,12 @@ from tests.tiny import tiny_recipe
 from vggd_ns import VggdError, render
 from vggd_ns.geometry import Cuboid, Views
 from vggd_ns.network import NetworkConfig, Vggd
-from vggd_ns.network.deformable import sights
+from vggd_ns.network.heads.deformable import sights
+from vggd_ns.network.heads.sampling import sample_and_mix
+from vggd_ns.network.heads.triplane import Grid
+from vggd_ns.network.heads.volume import VolumeHead, VolumeHeadConfig
 from vggd_ns.network.memory import MemoryConfig
-from vggd_ns.network.sampling import sample_and_mix
-from vggd_ns.network.triplane import Grid
-from vggd_ns.network.volume_head import VolumeHead, VolumeHeadConfig
-from vggd_ns.recipes import lite
+from vggd_ns.training.recipes import lite
 
 CPU = torch.device("cpu")
 

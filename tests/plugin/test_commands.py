@@ -15,9 +15,9 @@ from tests.ply import read_ply
 from tests.scenes import decibels
 from tests.tiny import ns, ns_eval, ns_train, open_data
 from vggd_ns import Reconstructor, VggdError, render
-from vggd_ns.evaluation import predict
+from vggd_ns.evaluation.scoring import predict
 from vggd_ns.geometry.paths import OPENGL_FLIP
-from vggd_ns.rendering import cuda
+from vggd_ns.rendering.cuda import rasterise as cuda
 
 
 @pytest.fixture(scope="module")

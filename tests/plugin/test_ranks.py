@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from tests.tiny import train_flags
 from vggd_ns.plugin.launch import configure
-from vggd_ns.training import Learner
+from vggd_ns.training.learner import Learner
 
 
 def train(rank, count, config, folder):

@@ -11,8 +11,8 @@ import torch
 
 from benchmarks import kills, seeded
 from tests.tiny import ns, ns_eval, ns_train, same_weights, scores_of, train_flags, vggd, weights_of
-from vggd_ns.plugin import checkpoints
-from vggd_ns.training import Learner
+from vggd_ns.runs import checkpoints
+from vggd_ns.training.learner import Learner
 
 STEPS = 14
 FLAGS = ("--steps-per-save", 1, "--pipeline.model.network.volume.dropout", 0.1)

@@ -8,7 +8,7 @@ import torch
 from tests.rendering.twin import project_with_gsplat, render_slowly
 from tests.scenes import cloud, ring, values_and_gradients
 from vggd_ns import Cameras, Gaussians, VggdError, render
-from vggd_ns.rendering import projection
+from vggd_ns.rendering.cpu import projection
 
 
 @pytest.mark.parametrize(("seed", "size", "shape"), [(0, 0.3, (32, 48)), (1, 0.03, (37, 51)), (2, 1.0, (19, 21))])

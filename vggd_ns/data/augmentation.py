@@ -7,7 +7,7 @@ import torch
 
 from vggd_ns.data.config import AugmentationConfig
 from vggd_ns.data.dataset import Bins
-from vggd_ns.data.images import Window
+from vggd_ns.data.sensors.images import Window
 from vggd_ns.geometry import Bin, Views
 
 

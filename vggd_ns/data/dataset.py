@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from vggd_ns.data.config import DataConfig
-from vggd_ns.data.drives import Drives
-from vggd_ns.data.images import Window
-from vggd_ns.data.labels import LabelStore
-from vggd_ns.data.locate import find_data, find_tables
+from vggd_ns.data.labels.store import LabelStore
 from vggd_ns.data.reader import FrameReader, find_masks
 from vggd_ns.data.records import Frame, Split
-from vggd_ns.data.release import Release
-from vggd_ns.errors import BadFileError, VggdError
-from vggd_ns.files import digest, stamp
+from vggd_ns.data.sensors.images import Window
+from vggd_ns.data.sources.locate import find_data, find_tables
+from vggd_ns.data.sources.nuscenes.drives import Drives
+from vggd_ns.data.sources.release import Release
 from vggd_ns.geometry import Bin, Cameras, RigFrame, Views
 from vggd_ns.geometry.rig import MAX_CAMERAS
 from vggd_ns.geometry.sizes import checked_size, size_for
+from vggd_ns.support.errors import BadFileError, VggdError
+from vggd_ns.support.files import digest, stamp
 
 SplitName = Literal["train", "val"]
 PAPER_BINS = {"train": 135_941, "val": 30_080}

@@ -8,12 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from vggd_ns.console import say
 from vggd_ns.data.augmentation import load_augmented
 from vggd_ns.data.config import AugmentationConfig
 from vggd_ns.data.dataset import Bins
-from vggd_ns.errors import BadFileError, VggdError
 from vggd_ns.geometry import Bin
+from vggd_ns.support.console import say
+from vggd_ns.support.errors import BadFileError, VggdError
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -8,12 +8,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from vggd_ns.data import lidar
-from vggd_ns.data.images import Window, read_image, read_mask
-from vggd_ns.data.labels import Maps
+from vggd_ns.data.labels.store import Maps
 from vggd_ns.data.records import Frame
-from vggd_ns.errors import BadFileError, VggdError, suggest
+from vggd_ns.data.sensors import lidar
+from vggd_ns.data.sensors.images import Window, read_image, read_mask
 from vggd_ns.geometry import Cameras, Views
+from vggd_ns.support.errors import BadFileError, VggdError, suggest
 
 
 def find_masks(root: Path | None, folder: Path | None, channels: list[str]) -> dict[str, Path]:

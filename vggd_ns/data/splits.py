@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from unicodedata import normalize
 
-from vggd_ns.errors import VggdError, suggest
-from vggd_ns.files import read_json
+from vggd_ns.support.errors import VggdError, suggest
+from vggd_ns.support.files import read_json
 
 Splits = dict[str, list[str]]
 """Scene names under `train` and `val`."""

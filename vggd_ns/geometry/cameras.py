@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from vggd_ns.errors import VggdError
 from vggd_ns.geometry.rotations import invert
+from vggd_ns.support.errors import VggdError
 
 MAX_SIDE = 16_384
 

@@ -9,9 +9,9 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from vggd_ns.errors import VggdError
-from vggd_ns.files import atomic
-from vggd_ns.geometry.ply import encode_ply
+from vggd_ns.formats.ply import encode_ply
+from vggd_ns.support.errors import VggdError
+from vggd_ns.support.files import atomic
 
 MIN_ALPHA = 1 / 255
 """Renderers skip whatever is fainter than this."""

@@ -7,10 +7,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from vggd_ns.errors import VggdError
 from vggd_ns.geometry.cameras import Cameras
 from vggd_ns.geometry.gaussians import Gaussians
 from vggd_ns.geometry.rotations import invert, rigid, rotate_quaternions
+from vggd_ns.support.errors import VggdError
 
 Direction = Sequence[float] | Tensor
 

@@ -2,7 +2,7 @@
 
 import math
 
-from vggd_ns.errors import VggdError
+from vggd_ns.support.errors import VggdError
 
 MIN_SIDE, MAX_SIDE = 16, 2048
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from vggd_ns.errors import VggdError
 from vggd_ns.network.layers import resize
+from vggd_ns.support.errors import VggdError
 
 Maps = Float[Tensor, "view channel height width"]
 

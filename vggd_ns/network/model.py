@@ -7,14 +7,14 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from vggd_ns.errors import VggdError
 from vggd_ns.geometry import Reconstruction, Views
-from vggd_ns.network.backbone import BackboneConfig, Pretrained, load_backbone
+from vggd_ns.network.backbones.loading import BackboneConfig, Pretrained, load_backbone
+from vggd_ns.network.heads.pixel import PixelHead, PixelHeadConfig
+from vggd_ns.network.heads.shell import Shell
+from vggd_ns.network.heads.volume import VolumeHead, VolumeHeadConfig
 from vggd_ns.network.memory import MemoryConfig
 from vggd_ns.network.neck import DualPathNeck, NeckConfig
-from vggd_ns.network.pixel_head import PixelHead, PixelHeadConfig
-from vggd_ns.network.shell import Shell
-from vggd_ns.network.volume_head import VolumeHead, VolumeHeadConfig
+from vggd_ns.support.errors import VggdError
 
 
 @dataclass

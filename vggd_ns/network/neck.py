@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from vggd_ns.geometry import Cameras
-from vggd_ns.network.backbone import Pretrained, Tokens
+from vggd_ns.network.backbones.loading import Pretrained, Tokens
 from vggd_ns.network.dpt import DepthDpt, Dpt, Maps
 from vggd_ns.network.memory import MemoryConfig
 

@@ -12,16 +12,16 @@ import yaml
 from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress
 
-from vggd_ns.console import say
 from vggd_ns.data.dataset import Dataset
-from vggd_ns.errors import VggdError, exit_on_user_error
-from vggd_ns.files import atomic
-from vggd_ns.network.folder import find_model, read_card
-from vggd_ns.plugin import checkpoints
 from vggd_ns.plugin.pipeline import VggdPipelineConfig
 from vggd_ns.plugin.trainer import VggdTrainer
-from vggd_ns.runs import RunRecord, relocate, save_record
-from vggd_ns.training import TrainingConfig
+from vggd_ns.runs import checkpoints
+from vggd_ns.runs.model_folder import find_model, read_card
+from vggd_ns.runs.record import RunRecord, relocate, save_record
+from vggd_ns.support.console import say
+from vggd_ns.support.errors import VggdError, exit_on_user_error
+from vggd_ns.support.files import atomic
+from vggd_ns.training.learner import TrainingConfig
 
 
 def _file_being_loaded() -> tuple[Path, bool] | None:

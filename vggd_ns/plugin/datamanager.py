@@ -16,10 +16,10 @@ from tyro.conf import Suppress
 
 from vggd_ns.data.config import AugmentationConfig, DataConfig
 from vggd_ns.data.dataset import Dataset, SplitName
-from vggd_ns.errors import exit_on_user_error
-from vggd_ns.files import safe_name
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.paths import OPENGL_FLIP
+from vggd_ns.support.errors import exit_on_user_error
+from vggd_ns.support.files import safe_name
 
 SPLITS: tuple[SplitName, ...] = ("val", "train")
 

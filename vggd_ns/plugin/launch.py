@@ -5,10 +5,10 @@ from pathlib import Path
 
 import tyro
 
-from vggd_ns.errors import VggdError, suggest
-from vggd_ns.overrides import Settings, apply_settings
 from vggd_ns.plugin import methods
 from vggd_ns.plugin.config import VggdTrainerConfig
+from vggd_ns.support.errors import VggdError, suggest
+from vggd_ns.training.overrides import Settings, apply_settings
 
 _METHODS = {"vggd": methods.vggd, "vggd-lite": methods.vggd_lite}
 

@@ -8,7 +8,7 @@ from vggd_ns.plugin.config import VggdTrainerConfig
 from vggd_ns.plugin.datamanager import VggdDataManagerConfig
 from vggd_ns.plugin.model import VggdModelConfig
 from vggd_ns.plugin.pipeline import VggdPipelineConfig
-from vggd_ns.recipes import Recipe, lite
+from vggd_ns.training.recipes import Recipe, lite
 
 
 def _method(name: str, recipe: Recipe, steps_per_save: int, description: str) -> MethodSpecification:

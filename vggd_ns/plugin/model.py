@@ -15,16 +15,16 @@ from torch import Tensor
 from tyro.conf import Suppress
 
 from vggd_ns.data.dataset import Dataset
-from vggd_ns.errors import VggdError, exit_on_user_error
 from vggd_ns.geometry import Cameras, Gaussians
 from vggd_ns.geometry.paths import OPENGL_FLIP
 from vggd_ns.geometry.rotations import rigid
-from vggd_ns.losses import LossConfig
 from vggd_ns.network import NetworkConfig, Vggd
 from vggd_ns.plugin.datamanager import SPLITS
-from vggd_ns.plugin.stage import Stage
-from vggd_ns.plugin.viewer import Panel
+from vggd_ns.plugin.viewer.panel import Panel
+from vggd_ns.plugin.viewer.stage import Stage
 from vggd_ns.rendering import render
+from vggd_ns.support.errors import VggdError, exit_on_user_error
+from vggd_ns.training.losses import LossConfig
 
 
 @dataclass

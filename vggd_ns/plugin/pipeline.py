@@ -9,17 +9,18 @@ import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipelineConfig
 from tyro.conf import Suppress
 
-from vggd_ns import pictures, ranks
-from vggd_ns.benchmark import Benchmark
-from vggd_ns.console import say
 from vggd_ns.data.loading import read_ahead
-from vggd_ns.errors import BadFileError, VggdError, exit_on_user_error
-from vggd_ns.evaluation import predict, score, summarise
-from vggd_ns.perceptual import Lpips
-from vggd_ns.plugin import checkpoints
+from vggd_ns.evaluation.benchmark import Benchmark
+from vggd_ns.evaluation.scoring import predict, score, summarise
+from vggd_ns.metrics.perceptual import Lpips
+from vggd_ns.pictures import sheets
 from vggd_ns.plugin.datamanager import VggdDataManager, VggdDataManagerConfig
 from vggd_ns.plugin.model import VggdModel, VggdModelConfig
 from vggd_ns.rendering import require_gsplat
+from vggd_ns.runs import checkpoints
+from vggd_ns.support import ranks
+from vggd_ns.support.console import say
+from vggd_ns.support.errors import BadFileError, VggdError, exit_on_user_error
 
 
 @dataclass
@@ -84,7 +85,7 @@ class VggdPipeline(Pipeline):
             if not isinstance(bin, BadFileError):
                 bin = bin.to(self.device)
                 drawn = predict(self.model.network, bin)
-                sheet = torch.from_numpy(pictures.comparison_sheet(bin, drawn)) / 255
+                sheet = torch.from_numpy(sheets.comparison_sheet(bin, drawn)) / 255
                 return score(bin, drawn, self.lpips).values | {"num_rays": drawn.depth.numel()}, {"bin": sheet}
         return {"num_rays": 0}, {}
 

@@ -12,15 +12,15 @@ import torch
 from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import Trainer
 
-from vggd_ns import ranks
-from vggd_ns.console import progress, say
 from vggd_ns.data.loading import TrainingBins
-from vggd_ns.errors import VggdError, exit_on_user_error
-from vggd_ns.network.folder import FOLDER, ModelCard, load_weights, read_card, save_model
-from vggd_ns.plugin import checkpoints
 from vggd_ns.plugin.pipeline import VggdPipeline
 from vggd_ns.rendering import require_gsplat
-from vggd_ns.training import Learner
+from vggd_ns.runs import checkpoints
+from vggd_ns.runs.model_folder import FOLDER, ModelCard, load_weights, read_card, save_model
+from vggd_ns.support import ranks
+from vggd_ns.support.console import progress, say
+from vggd_ns.support.errors import VggdError, exit_on_user_error
+from vggd_ns.training.learner import Learner
 
 if TYPE_CHECKING:
     from vggd_ns.plugin.config import VggdTrainerConfig

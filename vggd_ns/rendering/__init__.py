@@ -6,9 +6,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from vggd_ns.errors import VggdError
 from vggd_ns.geometry import Cameras, Gaussians
-from vggd_ns.rendering.cuda import rasterise_cuda, require_gsplat
+from vggd_ns.rendering.cuda.rasterise import rasterise_cuda, require_gsplat
+from vggd_ns.support.errors import VggdError
 
 __all__ = ["Render", "render", "require_gsplat"]
 
@@ -38,6 +38,6 @@ def render(gaussians: Gaussians, cameras: Cameras) -> Render:
     if gaussians.device.type != "cpu":
         raise VggdError(f"There is no renderer for {gaussians.device}. Move the Gaussians to the CPU or to CUDA.")
 
-    from vggd_ns.rendering.cpu import rasterise_cpu  # numba takes a second to import
+    from vggd_ns.rendering.cpu.rasterise import rasterise_cpu  # numba takes a second to import
 
     return Render(*rasterise_cpu(gaussians, cameras.to("cpu"), NEAR))

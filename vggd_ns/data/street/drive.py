@@ -9,13 +9,13 @@ import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor
 
-from vggd_ns.console import progress
 from vggd_ns.data.records import NUSCENES_CAMERAS
+from vggd_ns.data.sources.nuscenes.writer import Cloud, DriveWriter, Photo
 from vggd_ns.data.street import layout, raycast
-from vggd_ns.data.writer import Cloud, DriveWriter, Photo
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.paths import motion
 from vggd_ns.geometry.rotations import invert
+from vggd_ns.support.console import progress
 
 RATE = 12
 _KEY_EVERY = 6

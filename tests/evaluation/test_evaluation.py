@@ -1,0 +1,108 @@
+import csv
+
+import numpy as np
+import pytest
+import torch
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from tests.tiny import SIZE, open_data
+from vggd_ns import Reconstructor, VggdError
+from vggd_ns.data.labels.store import LabelStore
+from vggd_ns.data.street import Street
+from vggd_ns.evaluation.benchmark import Benchmark
+from vggd_ns.evaluation.scoring import predict
+from vggd_ns.metrics import scores as metrics
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_psnr_and_ssim_equal_scikit_images(seed):
+    torch.manual_seed(seed)
+    truth = torch.nn.functional.interpolate(torch.rand(2, 3, 5, 6), (16 + 9 * seed, 40), mode="bicubic").clamp(0, 1)
+    images, masks = (truth + 0.02 * 2**seed * torch.randn_like(truth)).clamp(0, 1), truth[:, 0] >= 0
+    for a, b, psnr, ssim in zip(
+        images.numpy(), truth.numpy(), metrics.psnr(images, truth, masks), metrics.ssim(images, truth, masks)
+    ):
+        assert psnr == pytest.approx(peak_signal_noise_ratio(b, a, data_range=1), abs=1e-4)
+        assert ssim == pytest.approx(
+            structural_similarity(a, b, win_size=11, gaussian_weights=True, channel_axis=0, data_range=1), abs=1e-5
+        )
+
+
+def test_depth_is_scored_without_alignment_on_near_unmasked_returns():
+    depth, lidar = torch.tensor([[[11.0, 30, 5, 5, 5]]]), torch.tensor([[[10.0, 20, 0, 90, 50]]])
+    masks = torch.tensor([[[True, True, True, True, False]]])
+    assert metrics.depth_errors(depth, lidar, masks) == pytest.approx((0.3, 0.5))
+    assert metrics.depth_errors(depth, 0 * lidar, masks) is None
+    assert not metrics.relative_depth(torch.zeros(1, 4, 4)).any()
+
+
+def test_pcc_equals_the_documented_formula_and_is_sensible_on_exact_disparity(demo, demo_run, tmp_path):
+    network, size = Reconstructor.load(demo_run).network, (48, 88)
+    drives = open_data(demo / "street").source
+    store, street = LabelStore.of("disparity", drives.root, tmp_path), Street(int(drives.val.scenes[0].split("-")[1]))
+    store.begin("ray casting", "exact", size)
+    for shot in (shot for number in drives.frames_of_scene(None) for shot in drives.frame(number).shots):
+        store.write(shot, 100 / street.see(shot.camera.resized(*size))[1])
+    dataset = open_data(demo / "street", size, labels=tmp_path)
+    results = Benchmark(network, dataset, tmp_path, 0, "lidar").run()
+
+    bins, pairs = dataset.for_scoring(), []
+    for bin in map(bins.load, range(len(bins))):
+        references = []
+        for s in bin.target.disparity.double().numpy():
+            d = 1 / np.maximum(s, s.max() / min(s.max() / (s.min() + 0.001), 50))
+            references.append((d - d.min()) / (d.max() - d.min()))
+        pairs.append([predict(network, bin).depth.numpy().ravel(), np.ravel(references)])
+    assert len(pairs) > 4
+    expected = np.mean([np.corrcoef(np.hstack(pairs[first : first + 4]))[0, 1] for first in range(0, len(pairs), 4)])
+    assert results["pcc"] == pytest.approx(expected, abs=1e-5)
+    assert results["pcc"] > 0.45  # Exact depth scores about 0.7: the reference has no common scale across views.
+    assert results["bins_with_disparity"] == len(bins) and "ray casting" in results["measured"]["pcc_reference"]
+
+
+@pytest.fixture
+def network(tiny_run):
+    return Reconstructor.load(tiny_run).network
+
+
+def test_a_stopped_evaluation_goes_on_and_never_mixes(network, street, tmp_path):
+    def benchmark(size=SIZE):
+        return Benchmark(network, open_data(street, size), tmp_path, 3, "lidar")
+
+    whole, stopped = benchmark().run(), benchmark()
+    everything = stopped.remaining()
+    stopped.score(everything[:2])
+    with next(stopped.folder.glob("progress-*")).open("a") as journal:
+        journal.write('[2, {"psnr": 9')
+    assert benchmark().remaining() == everything[2:]
+    assert benchmark(size=(16, 24)).remaining() == everything
+    assert benchmark().run() == whole and "pcc" not in whole
+
+    stopped.score(everything[:2])
+    network.pixel_head.output.bias.data += 1e-3
+    assert benchmark().remaining() == everything
+
+
+def test_bad_bins_are_counted_beside_the_scores(network, own_street, tmp_path):
+    dataset = open_data(own_street)
+    path = dataset.source.val.frames_of(0)[0].shots[2].path
+    path.write_bytes(path.read_bytes()[:900])
+    benchmark = Benchmark(network, dataset, tmp_path, 3, "lidar", picture_folder=tmp_path / "pictures")
+    results = benchmark.run()
+    assert (results["bins"], results["bins_skipped"]) == (len(dataset.source.val.bin_names) - 1, 1)
+    rows = list(csv.DictReader((benchmark.folder / "bins.csv").read_text().splitlines()))
+    assert [row["status"] for row in rows] == ["skipped"] + ["scored"] * results["bins"]
+    assert np.mean([float(row["psnr"]) for row in rows[1:]]) == pytest.approx(results["psnr"])
+    assert len(list((tmp_path / "pictures").iterdir())) == results["bins"]
+    with pytest.raises(VggdError, match="exists"):
+        benchmark.run()
+
+
+def test_the_copy_baseline_equals_the_published_one_on_kitti(network, real_data):
+    from vggd_ns.evaluation.scoring import score
+
+    bins, values = open_data(real_data / "kitti", (96, 320)).for_scoring(), []
+    drawn = predict(network, bins.load(0))
+    for bin in map(bins.load, range(len(bins))):
+        values.append(score(bin, drawn, lambda images, _: images.new_zeros(len(images))).values["psnr_novel_copy"])
+    assert np.mean(values) == pytest.approx(12.91, abs=0.03)

@@ -1,0 +1,1 @@
+"""Commands that get a machine and its data ready."""

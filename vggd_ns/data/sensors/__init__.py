@@ -1,0 +1,1 @@
+"""Images, lenses and LiDAR files."""

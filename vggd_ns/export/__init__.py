@@ -1,0 +1,1 @@
+"""A whole drive to files."""

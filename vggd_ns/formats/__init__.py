@@ -1,0 +1,1 @@
+"""Arrays to scene files, and back."""

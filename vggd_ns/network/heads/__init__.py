@@ -1,0 +1,1 @@
+"""From the neck's features to Gaussians."""

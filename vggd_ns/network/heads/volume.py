@@ -1,0 +1,137 @@
+"""Gaussians on a grid around the car, which complete what no pixel shows."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from vggd_ns.geometry import Cuboid, Gaussians, Views
+from vggd_ns.network.dpt import Maps
+from vggd_ns.network.heads.deformable import ImageAttention, PlaneAttention, Sight, sights
+from vggd_ns.network.heads.lookup import CUES, look_up
+from vggd_ns.network.heads.triplane import PLANES, Grid, Plane
+from vggd_ns.network.layers import OutputLayer, bounded, pluecker_rays, tint, unit_quaternions
+from vggd_ns.network.memory import MemoryConfig
+from vggd_ns.support.errors import VggdError
+
+_IMAGE_STRIDE = 4
+_MAX_OFFSET = 2.0
+"""In voxels."""
+_SIZES = (0.005, 0.08, 2.0)
+"""The least, first and greatest scale, in voxels."""
+_START_OPACITY = 0.01
+
+
+@dataclass
+class VolumeHeadConfig:
+    cuboid: Cuboid = field(default_factory=Cuboid)
+    grid: tuple[int, int, int] = (192, 192, 16)
+    """Voxels along x, y and z."""
+    width: int = 128
+    """Channels of the three planes."""
+    heads: int = 8
+    """Attention heads."""
+    layers: int = 3
+    """Each attends among the planes; all but the last also attend to the images."""
+    plane_anchors: int = 16
+    """Points along a cell's pillar at which it reads the other planes."""
+    image_anchors: tuple[int, int, int] = (8, 16, 16)
+    """Points along a pillar at which the top, side and front planes read the images."""
+    gaussians_per_voxel: int = 3
+    """Gaussians decoded from each voxel."""
+    dropout: float = 0.1
+    """In every layer."""
+    lookup: bool = False
+    """Also give each voxel the colour, features and depth seen towards it. A small head learns much sooner so."""
+
+
+class _Layer(nn.Module):
+    def __init__(self, config: VolumeHeadConfig, grid: Grid, reads_images: bool, memory: MemoryConfig) -> None:
+        super().__init__()
+        width = config.width
+        self.among_planes = PlaneAttention(grid, width, config.heads, config.plane_anchors, memory)
+        self.into_images = ImageAttention(width, config.heads, config.image_anchors, memory) if reads_images else None
+        self.dropout = nn.Dropout(config.dropout)
+        self.mlp = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), self.dropout, nn.Linear(2 * width, width))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2 + reads_images))
+
+    def _add(self, norm: int, planes: list[Plane], changes: list[Plane]) -> list[Plane]:
+        return [self.norms[norm](plane + self.dropout(change)) for plane, change in zip(planes, changes)]
+
+    def forward(self, planes: list[Plane], codes: list[Plane], images: Tensor, seen: list[list[Sight]]) -> list[Plane]:
+        planes = self._add(0, planes, self.among_planes([plane + code for plane, code in zip(planes, codes)]))
+        if self.into_images is not None:
+            planes = self._add(1, planes, self.into_images(planes, images, seen))
+        return self._add(-1, planes, [self.mlp(plane) for plane in planes])
+
+
+class VolumeHead(nn.Module):
+    def __init__(self, config: VolumeHeadConfig, channels: int, memory: MemoryConfig) -> None:
+        super().__init__()
+        self.config, self.memory, self.grid = config, memory, Grid(config.cuboid, config.grid)
+        width = config.width
+        if width % config.heads or min(config.grid) < 1 or min(self.grid.voxel_size) <= 0:
+            raise VggdError(
+                "The volume head needs a width that its heads divide, and a cuboid and grid with room in them."
+            )
+        self.seeds = nn.ModuleList(nn.Conv2d(channels, width, 3, padding=1) for _ in PLANES)
+        self.cells = nn.ParameterList(0.02 * torch.randn(*self.grid.shape(plane), width) for plane in range(3))
+        code_widths = (width * 3 // 8, width * 3 // 8, width - 2 * (width * 3 // 8))
+        self.codes = nn.ParameterList(0.1 * torch.randn(shape) for shape in zip(config.grid, code_widths))
+        self.embed = nn.Linear(channels + 6, width)
+        self.layers = nn.ModuleList(
+            _Layer(config, self.grid, number < config.layers - 1, memory) for number in range(config.layers)
+        )
+        self.lookup = nn.Linear(channels + CUES, width) if config.lookup else None
+        self.decoder = nn.Sequential(
+            nn.Linear(width, 2 * width),
+            nn.Softplus(),
+            nn.Linear(2 * width, width),
+            OutputLayer(width, 14 * config.gaussians_per_voxel),
+        )
+
+    def forward(self, features: Maps, depth: Float[Tensor, "view height width"], views: Views) -> Gaussians:
+        top, side, front = self._planes(features, depth.detach(), views)
+        centres = self.grid.centres(depth.device)
+        colors, extras = torch.full_like(centres, 0.5), []
+        if self.lookup is not None:
+            found = look_up(centres.flatten(0, 2), views, depth, features, blur=2 * _IMAGE_STRIDE)
+            colors, extras = found.colors.view_as(centres), [self.lookup(found.features).unflatten(0, self.config.grid)]
+
+        def decode(top: Plane, side: Plane, *extras: Tensor) -> Tensor:
+            return self.decoder(sum(extras, top[:, :, None] + side[:, None] + front))
+
+        slabs = self.memory.voxels_at_once // math.prod(self.config.grid[1:])
+        raw = self.memory.in_pieces(decode, top, side, *extras, size=slabs).unflatten(-1, (-1, 14))
+        offset, size, turn, opacity, color = raw.split((3, 3, 4, 1, 3), dim=-1)
+        voxel = raw.new_tensor(self.grid.voxel_size)
+        return Gaussians(
+            means=(centres[..., None, :] + _MAX_OFFSET * voxel * offset.tanh()).flatten(0, 3),
+            quats=unit_quaternions(turn).flatten(0, 3),
+            scales=(voxel * bounded(size, *_SIZES)).flatten(0, 3),
+            opacities=(opacity + math.log(_START_OPACITY / (1 - _START_OPACITY))).sigmoid().flatten(),
+            colors=tint(colors[..., None, :], color).flatten(0, 3),
+        )
+
+    def _planes(self, features: Maps, depth: Float[Tensor, "view height width"], views: Views) -> list[Plane]:
+        points = views.cameras.unproject(depth.masked_fill(~views.kept(), torch.inf)).flatten(0, 2)
+        seeded = self.grid.scatter(points, features.permute(0, 2, 3, 1).flatten(0, 2))
+        planes = [
+            cells + seed(plane.permute(2, 0, 1)[None])[0].permute(1, 2, 0)
+            for cells, seed, plane in zip(self.cells, self.seeds, seeded)
+        ]
+        small = views.cameras.resized(*(max(side // _IMAGE_STRIDE, 1) for side in views.cameras.size))
+        pooled = F.adaptive_avg_pool2d(features, small.size).permute(0, 2, 3, 1)
+        images = self.embed(torch.cat([pooled, pluecker_rays(small)], dim=-1))
+        seen, codes = sights(self.grid, self.config.image_anchors, small), self._position_codes()
+        for layer in self.layers:
+            planes = self.memory.run(layer, planes, codes, images, seen)
+        return planes
+
+    def _position_codes(self) -> list[Plane]:
+        """Each axis owns some of the channels; a plane has zeros in those of the axis that it lacks."""
+        axes = torch.block_diag(*self.codes).split(list(self.config.grid))
+        return [axes[row][:, None] + axes[column] for row, column in PLANES]

@@ -1,0 +1,1 @@
+"""Our part of nerfstudio's viewer."""

@@ -1,0 +1,1 @@
+"""A compiled rasteriser with gsplat's semantics."""

@@ -1,0 +1,1 @@
+"""Rendering with gsplat, and building it."""

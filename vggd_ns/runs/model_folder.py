@@ -1,0 +1,84 @@
+"""The model folder: config.json and model.safetensors. It holds no frozen weights, no dataset's path and no code."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import msgspec
+import torch
+from safetensors.torch import save
+
+from vggd_ns.geometry.sizes import checked_size, size_for
+from vggd_ns.network.model import NetworkConfig, Vggd
+from vggd_ns.support.errors import VggdError
+from vggd_ns.support.files import atomic, read_versioned, write_json
+from vggd_ns.support.hub import fetch, is_hub_id, open_weights
+
+FORMAT = 1
+FOLDER = "model"
+"""Its name within a run."""
+
+
+@dataclass
+class ModelCard:
+    """What config.json holds beside its format version."""
+
+    network: NetworkConfig
+    backbone_checksum: str
+    resolution: tuple[int, int]
+    image_aspect: float
+    """Width over height of the training images before they were resized."""
+    depth_reference: str
+
+    def size_for(self, aspect: float) -> tuple[int, int]:
+        """The size that the model was trained at, or as many pixels in the shape of images that differ."""
+        height, width = checked_size(self.resolution)
+        return (
+            (height, width)
+            if abs(aspect - self.image_aspect) < 0.05 * aspect
+            else checked_size(size_for(aspect, height * width))
+        )
+
+
+def save_model(folder: Path, network: Vggd, card: ModelCard, step: int) -> None:
+    """The card stays the same through a run, so the pair is whole at every moment."""
+    write_json(folder / "config.json", {"format": FORMAT, **asdict(card)})
+    state = {name: value.cpu().contiguous() for name, value in network.trained_state().items()}
+    with atomic(folder / "model.safetensors") as temporary:
+        temporary.write_bytes(save(state, metadata={"step": str(step)}))
+
+
+def find_model(source: str | Path) -> Path:
+    """The model folder that a run, its config.yml, a model folder or a hub id stands for."""
+    path = Path(source).expanduser()
+    start = path.parent if path.is_file() else path
+    for folder in (start / FOLDER, start):
+        if (folder / "config.json").is_file():
+            return folder
+    remedy = "Give a run that has saved at least once, its config.yml, its `model` folder or a hub id."
+    if path.exists() or not is_hub_id(str(source)) or path.parent.is_dir():
+        raise VggdError(f"There is no model at {source}. {remedy}")
+    fetch(str(source), "config.json", remedy)
+    return fetch(str(source), "model.safetensors", remedy).parent
+
+
+def read_card(folder: Path) -> ModelCard:
+    path = folder / "config.json"
+    try:
+        return msgspec.convert(read_versioned(path, FORMAT), ModelCard)
+    except msgspec.ValidationError as error:
+        raise VggdError(f"{path} is damaged: {error}. Copy it again from the run.") from None
+
+
+def load_weights(folder: Path, network: Vggd, card: ModelCard) -> int:
+    """Returns the step at which they were saved."""
+    path = fetch(str(folder), "model.safetensors", "Copy the whole model folder.")
+    with open_weights(path) as file:
+        state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        network.load_trained_state(state, card.backbone_checksum, path)
+        return int((file.metadata() or {}).get("step", 0))
+
+
+def load_model(folder: Path, device: torch.device) -> tuple[Vggd, ModelCard, int]:
+    card = read_card(folder)
+    network = Vggd.build(card.network, device).eval()
+    return network, card, load_weights(folder, network, card)

@@ -1,0 +1,1 @@
+"""Errors, files, the console, the hub, devices and ranks."""

@@ -1,0 +1,1 @@
+"""The loss, the schedule, one optimiser step, and the methods' recipes."""

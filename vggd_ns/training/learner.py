@@ -1,0 +1,124 @@
+"""One optimiser step, on one process or many."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from vggd_ns.geometry import Bin
+from vggd_ns.metrics.perceptual import Lpips
+from vggd_ns.network import Vggd
+from vggd_ns.support import ranks
+from vggd_ns.support.errors import VggdError
+from vggd_ns.support.files import digest
+from vggd_ns.training.losses import Loss, LossConfig
+from vggd_ns.training.schedule import Progress
+
+MAX_NON_FINITE_IN_A_ROW = 10
+
+
+@dataclass
+class TrainingConfig:
+    """The defaults are the paper's."""
+
+    bins_per_step: int = 4
+    """Over all GPUs together. With more GPUs than this, each takes one bin."""
+    rate: float = 1e-4
+    """AdamW's peak learning rate."""
+    final_rate: float = 1e-6
+    """Where the cosine ends."""
+    warmup_steps: int = 1_000
+    """The rate rises for this long, and for at most a tenth of the run."""
+    weight_decay: float = 0.01
+    """On every trained parameter."""
+    max_gradient_norm: float = 1.0
+    """The gradient is clipped as a whole."""
+
+    def total_bins(self) -> int:
+        return max(self.bins_per_step, ranks.count())
+
+    def own_draws(self, step: int) -> range:
+        """This rank's places in the run's one sequence of bins, which is the same however many ranks share it."""
+        return range(step * self.total_bins() + ranks.own(), (step + 1) * self.total_bins(), ranks.count())
+
+
+@dataclass(frozen=True)
+class StepReport:
+    terms: dict[str, float]
+    """Weighted loss terms, averaged over this rank's bins."""
+    rate: float
+    gradient_norm: float
+    depth_ratio: float | None
+    """The median of predicted over reference depth. Far from 1, the scene has the wrong scale."""
+
+
+class Learner:
+    def __init__(
+        self,
+        network: Vggd,
+        config: TrainingConfig,
+        loss: LossConfig,
+        steps: int,
+        seed: int = 0,
+        lpips: Lpips | None = None,
+    ) -> None:
+        self.network, self.config, self.steps, self.seed = network, config, steps, seed
+        lpips = (lpips or Lpips(network.device)) if loss.lpips else None
+        self.loss = Loss(loss, network.config.volume.cuboid, lpips, network.config.dtype(network.device))
+        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.optimizer = torch.optim.AdamW(self.parameters, config.rate, weight_decay=config.weight_decay, fused=True)
+        self.non_finite = self.non_finite_in_a_row = 0
+
+    def step(self, step: int, bins: Sequence[Bin]) -> StepReport:
+        """Learn from this rank's bins, one for each of its draws. A non-finite loss or gradient changes nothing."""
+        progress, device = Progress(step, self.steps), self.network.device
+        rate = progress.rate(self.config.rate, self.config.final_rate, self.config.warmup_steps)
+        self.network.train()
+        terms, ratio = defaultdict(lambda: torch.zeros((), device=device)), None
+        for draw, bin in zip(self.config.own_draws(step), bins, strict=True):
+            torch.manual_seed(int(digest(self.seed, draw)[:15], 16))  # so that resuming or more ranks change nothing
+            bin = bin.to(device)
+            context = bin.context
+            scene = self.network(context)
+            for name, value in self.loss.backward(scene, bin, progress, 1 / self.config.total_bins()).items():
+                terms[name] += value / len(bins)
+            if context.depth is not None:
+                ratio = (scene.depth.detach() / context.depth).masked_fill(context.depth <= 0, torch.nan).nanmedian()
+            del scene
+
+        for parameter in self.parameters:
+            if parameter.grad is None:  # Ranks must exchange the same tensors.
+                parameter.grad = torch.zeros_like(parameter)
+        total = torch.stack(list(terms.values())).sum()
+        ranks.add_up([total] + [parameter.grad for parameter in self.parameters if parameter.grad is not None])
+        norm = float(torch.nn.utils.clip_grad_norm_(self.parameters, self.config.max_gradient_norm))
+        if math.isfinite(norm) and total.isfinite():
+            self.optimizer.param_groups[0]["lr"] = rate
+            self.optimizer.step()
+            self.non_finite_in_a_row = 0
+        else:
+            self.non_finite += 1
+            self.non_finite_in_a_row += 1
+        self.optimizer.zero_grad()
+        if self.non_finite_in_a_row >= MAX_NON_FINITE_IN_A_ROW:
+            raise VggdError(
+                f"The loss or its gradient was not finite for {self.non_finite_in_a_row} steps in a row, up to step "
+                f"{step}. Checkpoints are untouched. Lower --training.rate, and look at the data with `vggd inspect`."
+            )
+        known = ratio is not None and bool(ratio.isfinite())
+        values = {name: float(value) for name, value in terms.items()}
+        return StepReport(values, rate, norm, float(ratio) if ratio is not None and known else None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "adamw": self.optimizer.state_dict()["state"],
+            "non_finite": [self.non_finite, self.non_finite_in_a_row],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The moments are restored; the settings stay this run's own."""
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["adamw"]})
+        self.non_finite, self.non_finite_in_a_row = state["non_finite"]
