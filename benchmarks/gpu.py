@@ -19,8 +19,8 @@ from vggd_ns.data.dataset import Dataset
 from vggd_ns.data.street import write_streets
 from vggd_ns.geometry import Bin
 from vggd_ns.network import Vggd
-from vggd_ns.reconstruction.reconstructor import pick_device
 from vggd_ns.rendering import render, require_gsplat
+from vggd_ns.support.devices import choose_device
 from vggd_ns.training.diagnostics import MIN_AGREEMENT, peak_gigabytes, renderer_agreement
 from vggd_ns.training.learner import Learner
 from vggd_ns.training.recipes import Recipe
@@ -80,7 +80,7 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="a tiny network, to try the script on a CPU")
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--profile", action="store_true", help="also list the costliest operations")
-    args, device = parser.parse_args(), pick_device()
+    args, device = parser.parse_args(), choose_device()
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True  # as ns-train sets it
         require_gsplat(device)

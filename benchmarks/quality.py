@@ -22,8 +22,8 @@ from vggd_ns.metrics import scores as metrics
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
 from vggd_ns.pictures import sheets
-from vggd_ns.reconstruction.reconstructor import pick_device
 from vggd_ns.rendering import render
+from vggd_ns.support.devices import choose_device
 from vggd_ns.training.learner import Learner
 from vggd_ns.training.losses import ScaleWarmupConfig
 from vggd_ns.training.overrides import Settings, apply_settings, read_settings
@@ -51,15 +51,13 @@ def evaluate(network: Vggd, bins: Bins, lpips: Lpips, every: int, picture: Path 
         scores[number] = score(bin, drawn, lpips)
         if picture is not None and number == numbers[len(numbers) // 2]:
             sheets.save(sheets.comparison_sheet(bin, drawn), picture)
-        scene, start = network(bin.context), bin.target[0 : bin.novel_count : 2]
+        scene, start = network(bin.context), bin.start
         parts = {"pixel": scene.pixel, "without_volume": replace(scene, volume=None).gaussians()}
         extra = {
             f"psnr_start_{name}": metrics.psnr(render(part, start.cameras).rgb, start.images, start.kept())
             for name, part in parts.items()
         }
-        extra["lpips_novel_copy"] = lpips(
-            bin.context.images.repeat_interleave(2, 0), bin.target.images[: bin.novel_count]
-        )
+        extra["lpips_novel_copy"] = lpips(bin.context.images.repeat(2, 1, 1, 1), bin.novel.images)
         extras.append({name: float(values.mean()) for name, values in extra.items()})
     return summarise(numbers, scores) | {name: statistics.fmean(own[name] for own in extras) for name in extras[0]}
 
@@ -77,7 +75,7 @@ def main() -> None:
     parser.add_argument("--set", nargs="*", default=[], metavar="NAME=VALUE", help="such as loss.lpips_crop=32,64")
     args = parser.parse_args()
 
-    recipe, device = lite(), pick_device()
+    recipe, device = lite(), choose_device()
     changes = {name: value.split(",") if "," in value else value for name, value in (s.split("=") for s in args.set)}
     apply_settings(recipe, ablation(args.ablation) | changes, Path("--set"))
     dataset = Dataset(

@@ -7,18 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vggd_ns.data.drives import open_drives
     from vggd_ns.geometry import Cameras, Gaussians
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import render
     from vggd_ns.support.errors import VggdError
 
-__all__ = ["Cameras", "Gaussians", "Reconstructor", "VggdError", "render"]
+__all__ = ["Cameras", "Gaussians", "Reconstructor", "VggdError", "open_drives", "render"]
 
 _MODULES = {
     "Cameras": "geometry",
     "Gaussians": "geometry",
     "Reconstructor": "reconstruction.reconstructor",
     "VggdError": "support.errors",
+    "open_drives": "data.drives",
     "render": "rendering",
 }
 

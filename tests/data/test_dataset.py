@@ -37,12 +37,12 @@ def notes(root):
     return " ".join(open_data(root).source.notes)
 
 
-def test_targets_are_in_the_benchmarks_order_and_rig_frame(street):
+def test_targets_are_start_end_and_input_in_the_rig_frame(street):
     dataset = open_data(street)
     cameras = dataset.for_training().load(0).target.cameras
     x = cameras.positions[:, 0]
     assert tuple(dataset.source.channels) == NUSCENES_CAMERAS
-    assert (x[0:12:2] < x[12:] - 1.5).all() and (x[1:12:2] > x[0:12:2] + 3.1).all()
+    assert (x[:6] < x[12:] - 1.5).all() and (x[6:12] > x[:6] + 3.1).all()
     assert cameras.positions[12:].mean(0).norm() < 1e-6 and cameras.rotations[12, 0, 2] > 0.999
     torch.testing.assert_close(dataset.for_viewing("train").cameras(0).camera_to_world, cameras.camera_to_world)
 

@@ -86,7 +86,7 @@ def test_masked_pixels_give_no_gaussian_and_change_none(network):
     first, second = (
         network(Views(views.images.masked_fill(~masks[:, None], body), views.cameras, masks)) for body in (0, 1)
     )
-    assert len(first.pixel) == masks.sum()
+    assert first.pixel.can_show().equal(masks.flatten())
     assert all(a.equal(b) for a, b in zip(first.gaussians().tensors, second.gaussians().tensors))
 
 

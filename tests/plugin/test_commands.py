@@ -70,7 +70,7 @@ def test_ns_render_dataset_draws_each_view_from_its_own_bin(tiny_run, shown, str
         "train+test",
     )
     ns("render", "dataset", "--load-config", tiny_run / "config.yml", *flags)
-    assert decibels(picture(tmp_path / "test/rgb/street-1_bin000/CAM_FRONT-end.png"), shown[1][1]) > 45
+    assert decibels(picture(tmp_path / "test/rgb/street-1_bin000/CAM_FRONT-end.png"), shown[1][6]) > 45
     bins = open_data(street).for_viewing("train")
     expected = predict(Reconstructor.load(tiny_run, "cpu").network, bins.load(2)).rgb[15]
     assert decibels(picture(tmp_path / "train/rgb/street-0_bin002/CAM_BACK-input.png"), expected) > 45

@@ -10,6 +10,7 @@ from tests.tiny import open_data, same_weights, tiny_recipe
 from vggd_ns import VggdError, render
 from vggd_ns.data.augmentation import mirrored
 from vggd_ns.data.street import Street
+from vggd_ns.geometry import Bin
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
 from vggd_ns.network.memory import MemoryConfig
@@ -93,7 +94,7 @@ def test_the_cars_body_enters_no_loss(tiny_dino, bin, lpips):
         )
         torch.manual_seed(0)
         target = replace(bin.target, images=images, depth=depth, masks=masks)
-        results.append(terms_and_gradient(recipe, replace(bin, target=target, sparse_depth=False), lpips)[0])
+        results.append(terms_and_gradient(recipe, Bin(bin.name, target[:6], target[12:], target[6:12]), lpips)[0])
     assert results[0] == results[1]
 
 
@@ -117,7 +118,7 @@ def test_a_mirrored_bin_is_a_true_picture_of_the_mirrored_world(bin):
 def test_non_finite_steps_change_nothing_are_counted_and_in_a_string_stop_the_run(tiny_dino, bin):
     recipe = tiny_recipe(tiny_dino)
     learner = Learner(Vggd.build(recipe.network, CPU), recipe.training, recipe.loss, 100)
-    poisoned = replace(bin, target=replace(bin.target, images=bin.target.images * math.nan))
+    poisoned = bin.map(lambda views: replace(views, images=views.images * math.nan))
     before = {name: value.clone() for name, value in learner.network.trained_state().items()}
     learner.step(0, [poisoned])
     assert learner.non_finite == 1 and same_weights(before, learner.network.trained_state())

@@ -17,14 +17,22 @@ def load_augmented(bins: Bins, number: int, config: AugmentationConfig, random: 
         extent = 1 / random.uniform(1, config.zoom)
         left, top = random.uniform(0, 1 - extent, 2)
         window = Window(bins.size, left, top, extent)
-    bin = bins.load(number, window)
-    views = mirrored(bin.target) if config.mirror and random.random() < 0.5 else bin.target
-    if config.color:
-        exposure, contrast, *tint = config.color * random.uniform(-1, 1, 5)
-        gains = np.exp(exposure + np.array(tint) / 2).astype(np.float32)[:, None, None]
+    return augmented(bins.load(number, window), config, random)
+
+
+def augmented(bin: Bin, config: AugmentationConfig, random: np.random.Generator) -> Bin:
+    if config.mirror and random.random() < 0.5:
+        bin = bin.map(mirrored)
+    if not config.color:
+        return bin
+    exposure, contrast, *tint = config.color * random.uniform(-1, 1, 5)
+    gains = np.exp(exposure + np.array(tint) / 2).astype(np.float32)[:, None, None]
+
+    def recolored(views: Views) -> Views:
         images = (views.images.numpy() ** float(np.exp(contrast)) * gains).clip(0, 1)
-        views = replace(views, images=torch.from_numpy(images))
-    return replace(bin, target=views)
+        return replace(views, images=torch.from_numpy(images))
+
+    return bin.map(recolored)
 
 
 def mirrored(views: Views) -> Views:

@@ -27,6 +27,8 @@ class DataConfig:
     """A splits.json to use instead of the dataset's own split."""
     workers: int = 4
     """Threads that read bins ahead."""
+    cameras: tuple[str, ...] = ()
+    """The cameras to use, by name. By default all."""
 
 
 @dataclass

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from vggd_ns.data.config import DataConfig
+from vggd_ns.data.frames import Frame, Split
 from vggd_ns.data.labels.store import LabelStore
 from vggd_ns.data.reader import FrameReader, find_masks
-from vggd_ns.data.records import Frame, Split
 from vggd_ns.data.sensors.images import Window
 from vggd_ns.data.sources.locate import find_data, find_tables
 from vggd_ns.data.sources.nuscenes.drives import Drives
@@ -30,7 +30,7 @@ def open_source(config: DataConfig) -> Drives | Release:
     return source
 
 
-def open_drives(config: DataConfig) -> Drives:
+def open_tables(config: DataConfig) -> Drives:
     source = open_source(config)
     if not isinstance(source, Drives):
         raise VggdError(
@@ -54,18 +54,21 @@ class Bins:
         start, centre, end = (
             self.reader.read(frame, window or Window(self.size)) for frame in self.split.frames_of(number)
         )
-        count = len(centre)
-        order = Bin.order(*(range(first, first + count) for first in (0, count, 2 * count)))
-        views = Views.cat([start, centre, end])[order]
-        views = replace(views, cameras=RigFrame.of(centre.cameras).from_world(views.cameras))
-        if self.lidar_is_reference:
-            views = replace(views, depth=views.lidar)
-        return Bin(self.split.bin_names[number], views, sparse_depth=self.lidar_is_reference)
+        rig = RigFrame.of(centre.cameras)
+
+        def in_rig_frame(views: Views) -> Views:
+            depth = views.lidar if self.lidar_is_reference else views.depth
+            return replace(views, cameras=rig.from_world(views.cameras), depth=depth)
+
+        return Bin(self.split.bin_names[number], start, centre, end, self.lidar_is_reference).map(in_rig_frame)
 
     def cameras(self, number: int) -> Cameras:
         """A bin's target cameras, without reading its images."""
-        frames = [[shot.camera.resized(*self.size) for shot in frame.shots] for frame in self.split.frames_of(number)]
-        return RigFrame.of(Cameras.cat(frames[1])).from_world(Cameras.cat(Bin.order(*frames)))
+        start, centre, end = (
+            Cameras.cat([camera.resized(*self.size) for camera in frame.cameras])
+            for frame in self.split.frames_of(number)
+        )
+        return RigFrame.of(centre).from_world(Cameras.cat([start, end, centre]))
 
     def first_readable(self) -> int:
         """The first bin or, if that is damaged, one of a few later ones."""
@@ -146,7 +149,7 @@ class Dataset:
 
     def view_names(self) -> list[str]:
         """Of a bin's targets."""
-        return Bin.order(*([f"{name}-{frame}" for name in self.source.channels] for frame in ("start", "input", "end")))
+        return [f"{name}-{frame}" for frame in ("start", "end", "input") for name in self.source.channels]
 
     @property
     def fingerprint(self) -> str:

@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from vggd_ns.data.frames import Frame
 from vggd_ns.data.labels.store import Maps
-from vggd_ns.data.records import Frame
 from vggd_ns.data.sensors import lidar
 from vggd_ns.data.sensors.images import Window, read_image, read_mask
 from vggd_ns.geometry import Cameras, Views

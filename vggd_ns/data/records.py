@@ -1,6 +1,5 @@
 """What every layout boils down to: files with poses, in frames, in bins."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,20 +36,13 @@ class Sweep:
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
-    """One image for each camera, the forward one first."""
+class Box:
+    """An annotated object."""
 
-    shots: list[Shot]
-    sweep: Sweep | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    scenes: list[str]
-    """Those with a usable frame."""
-    frame_count: int | None
-    """None where the layout lists only bins."""
-    bin_names: Sequence[str]
-    bin_scenes: Sequence[str]
-    frames_of: Callable[[int], tuple[Frame, Frame, Frame]]
-    """A bin's start, centre and end."""
+    track: str
+    """The same for one object through its drive."""
+    category: str
+    box_to_world: Float[Tensor, "4 4"]
+    """From the box's middle, with x along its length and z up."""
+    size: tuple[float, float, float]
+    """Length, width and height, in metres."""

@@ -39,7 +39,7 @@ def predict(network: Vggd, bin: Bin, part: Part = "all") -> Render:
 
 @torch.no_grad()
 def score(bin: Bin, drawn: Render, lpips: Lpips) -> BinScore:
-    target, novel, masks = bin.target, bin.novel_count, bin.target.kept()
+    target, novel, masks = bin.target, len(bin.novel), bin.target.kept()
     rgb, truth = drawn.rgb * masks[:, None], target.images * masks[:, None]
     pairs = zip(rgb.split(_VIEWS_AT_ONCE), truth.split(_VIEWS_AT_ONCE))
     by_view = {
@@ -48,8 +48,8 @@ def score(bin: Bin, drawn: Render, lpips: Lpips) -> BinScore:
         "lpips": torch.cat([lpips(*pair) for pair in pairs]),
     }
     by_view |= {f"{name}_novel": values[:novel] for name, values in by_view.items()}
-    by_view["psnr_start"], by_view["psnr_end"] = by_view["psnr_novel"].view(-1, 2).unbind(1)
-    by_view["psnr_novel_copy"] = metrics.psnr(truth[novel:].repeat_interleave(2, 0), truth[:novel], masks[:novel])
+    by_view["psnr_start"], by_view["psnr_end"] = by_view["psnr_novel"].chunk(2)
+    by_view["psnr_novel_copy"] = metrics.psnr(truth[novel:].repeat(2, 1, 1, 1), truth[:novel], masks[:novel])
     values = {name: float(values.mean()) for name, values in by_view.items()}
 
     if target.lidar is not None and (

@@ -9,9 +9,9 @@ from jaxtyping import Float
 from PIL import Image
 from torch import Tensor
 
+from vggd_ns.data.frames import Frame
 from vggd_ns.data.loading import read_ahead
 from vggd_ns.data.reader import FrameReader
-from vggd_ns.data.records import Frame
 from vggd_ns.data.sensors.images import Window
 from vggd_ns.data.sources.nuscenes.drives import Drives
 from vggd_ns.data.sources.nuscenes.writer import Cloud, DriveWriter, Photo

@@ -101,8 +101,11 @@ class Reconstruction:
     depth: Float[Tensor, "view height width"]
     """The geometry path's depth."""
     pixel: Gaussians
+    """One for each pixel, by view, row and column. A masked pixel's has no opacity."""
     volume: Gaussians | None
     shell: Gaussians | None
+    features: Float[Tensor, "view channel height width"]
+    """The neck's, without gradient."""
 
     def gaussians(self, part: Part = "all") -> Gaussians:
         parts = {"all": [self.pixel, self.volume, self.shell], "pixel": [self.pixel], "volume": [self.volume]}[part]
@@ -110,4 +113,4 @@ class Reconstruction:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Reconstruction":
         volume, shell = (None if part is None else part.map(function) for part in (self.volume, self.shell))
-        return Reconstruction(function(self.depth), self.pixel.map(function), volume, shell)
+        return Reconstruction(function(self.depth), self.pixel.map(function), volume, shell, self.features)

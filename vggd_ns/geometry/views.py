@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import torch
 from jaxtyping import Bool, Float
@@ -58,29 +59,27 @@ class Views:
 
 @dataclass(frozen=True, eq=False)
 class Bin:
-    """Three frames of a drive, in the rig frame of the centre one.
-
-    Targets are in the benchmark's order: each camera's start and end views in turn, then the centre views.
-    """
+    """Three frames of a drive, in the rig frame of the middle one, which is the network's input."""
 
     name: str
-    target: Views
+    start: Views
+    context: Views
+    end: Views
     sparse_depth: bool = False
     """Whether the depth reference is LiDAR, which never sees the sky."""
 
-    @staticmethod
-    def order(start: Sequence, centre: Sequence, end: Sequence) -> list:
-        """Per-camera items of the three frames, in the order of the targets."""
-        return [item for pair in zip(start, end) for item in pair] + list(centre)
+    @cached_property
+    def novel(self) -> Views:
+        """The start views, then the end views."""
+        return Views.cat([self.start, self.end])
 
-    @property
-    def novel_count(self) -> int:
-        """How many of the targets, from the first, are not inputs."""
-        return len(self.target) // 3 * 2
+    @cached_property
+    def target(self) -> Views:
+        """The novel views, then the context's."""
+        return Views.cat([self.start, self.end, self.context])
 
-    @property
-    def context(self) -> Views:
-        return self.target[self.novel_count :]
+    def map(self, function: Callable[[Views], Views]) -> "Bin":
+        return replace(self, start=function(self.start), context=function(self.context), end=function(self.end))
 
     def to(self, device: torch.device | str) -> "Bin":
-        return replace(self, target=self.target.to(device))
+        return self.map(lambda views: views.to(device))

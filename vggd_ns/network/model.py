@@ -102,7 +102,7 @@ class Vggd(nn.Module):
                 for head in (self.pixel_head, self.volume_head, self.shell)
             )
         assert pixel is not None
-        return Reconstruction(depth, pixel, volume, shell)
+        return Reconstruction(depth, pixel, volume, shell, features.detach())
 
     def trained_state(self) -> dict[str, Tensor]:
         """Everything but the frozen backbone."""

@@ -53,8 +53,8 @@ def save(picture: Picture, path: Path) -> None:
 
 
 def _frames(bin: Bin) -> dict[str, slice]:
-    novel = bin.novel_count
-    return {"start": slice(0, novel, 2), "centre": slice(novel, None), "end": slice(1, novel, 2)}
+    count = len(bin.context)
+    return {"start": slice(count), "centre": slice(2 * count, None), "end": slice(count, 2 * count)}
 
 
 def lidar_sheet(bin: Bin) -> Picture:

@@ -8,27 +8,17 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from vggd_ns.data.frames import Frame
 from vggd_ns.geometry import Cameras, Gaussians, RigFrame, Views
 from vggd_ns.geometry.rig import MAX_CAMERAS, Direction
 from vggd_ns.network import Vggd
-from vggd_ns.runs.model_folder import ModelCard, find_model, load_model
+from vggd_ns.reconstruction.scene import Scene
+from vggd_ns.runs.model_folder import BUNDLED, ModelCard, find_model, load_model
+from vggd_ns.support.devices import choose_device
 from vggd_ns.support.errors import VggdError
 
 MAX_RIG_RADIUS = 30.0
 """Metres. Cameras further than this from their middle are not on one vehicle."""
-
-
-def pick_device(name: str | torch.device | None = None) -> torch.device:
-    """By default a GPU, if there is one."""
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        if device.type == "cpu" or (device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()):
-            return device
-    except RuntimeError:
-        pass
-    raise VggdError(
-        f"There is no device {str(name)!r} here ({torch.cuda.device_count()} CUDA GPUs). Use cpu or cuda:N."
-    )
 
 
 class Reconstructor:
@@ -36,9 +26,9 @@ class Reconstructor:
         self.network, self.card = network.eval(), card
 
     @staticmethod
-    def load(source: str | Path, device: str | torch.device | None = None) -> "Reconstructor":
+    def load(source: str | Path = BUNDLED, device: str | torch.device | None = None) -> "Reconstructor":
         """From a run, its config.yml, a model folder or a hub id. By default onto a GPU, if there is one."""
-        network, card, _ = load_model(find_model(source), pick_device(device))
+        network, card, _ = load_model(find_model(source), choose_device(device))
         return Reconstructor(network, card)
 
     def working_size(self, cameras: Sequence[Cameras]) -> tuple[int, int]:
@@ -72,6 +62,13 @@ class Reconstructor:
         views = [_view(number, *parts, size) for number, parts in enumerate(zip(images, singles, masks))]
         rig, gaussians = self.in_rig_frame(Views.cat(views), up, forward)
         return rig.to_world(gaussians)
+
+    def scene(self, frame: Frame, *, lidar: bool = True, detail: bool = True) -> Scene:
+        size = self.working_size(frame.cameras)
+        parts = zip(frame.images, frame.cameras, frame.masks)
+        views = Views.cat([_view(number, *own, size) for number, own in enumerate(parts)])
+        rig, gaussians = self.in_rig_frame(views, forward=frame.forward)
+        return Scene(rig, [rig.from_world(camera) for camera in frame.cameras], gaussians, torch.ones(len(views), 3))
 
     @torch.no_grad()
     def in_rig_frame(

@@ -16,6 +16,8 @@ from vggd_ns.support.hub import fetch, is_hub_id, open_weights
 FORMAT = 1
 FOLDER = "model"
 """Its name within a run."""
+BUNDLED = "bundled"
+"""The name of the model that ships in the package."""
 
 
 @dataclass
@@ -49,6 +51,8 @@ def save_model(folder: Path, network: Vggd, card: ModelCard, step: int) -> None:
 
 def find_model(source: str | Path) -> Path:
     """The model folder that a run, its config.yml, a model folder or a hub id stands for."""
+    if source == BUNDLED:
+        return Path(__file__).with_name(BUNDLED)
     path = Path(source).expanduser()
     start = path.parent if path.is_file() else path
     for folder in (start / FOLDER, start):

@@ -104,7 +104,7 @@ class Loss:
 
     def pieces(self, scene: Reconstruction, bin: Bin, progress: Progress) -> Iterator[Terms]:
         """Parts of the loss that add up to it, and share no graph beyond `scene`."""
-        config, target = self.config, bin.target
+        config, target = self.config, _in_benchmark_order(bin)
         yield self._predicted_depth_terms(scene.depth, bin, progress)
 
         if config.views is not None and config.views < len(target):
@@ -172,6 +172,12 @@ class Loss:
             pair = [part.narrow(axis, start, side) for part in pair]
         with torch.autocast(rgb.device.type, torch.bfloat16, enabled=self.lpips_dtype == torch.bfloat16):
             return self.lpips(*pair).float()
+
+
+def _in_benchmark_order(bin: Bin) -> Views:
+    """Each camera's start and end views in turn, then the inputs. Seeded choices of views count in this order."""
+    pairs = [frame[camera : camera + 1] for camera in range(len(bin.context)) for frame in (bin.start, bin.end)]
+    return Views.cat([*pairs, bin.context])
 
 
 def _measured(views: Views) -> Bool[Tensor, "view height width"]:

@@ -14,11 +14,11 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
 from vggd_ns.evaluation.benchmark import Benchmark
 from vggd_ns.geometry.gaussians import Part
-from vggd_ns.reconstruction.reconstructor import pick_device
 from vggd_ns.rendering import require_gsplat
 from vggd_ns.runs.model_folder import find_model, load_model, read_card
 from vggd_ns.runs.record import RunRecord, read_record
 from vggd_ns.support.console import say
+from vggd_ns.support.devices import choose_device
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import refuse_existing, write_json
 
@@ -84,7 +84,7 @@ def run(
     config = replace(config, **{name: value for name, value in given.items() if value is not None})
     config.resolution = resolution or read_card(model).size_for(Dataset(config).aspect)
 
-    first, *others = [pick_device(name) for name in devices or (None,)]
+    first, *others = [choose_device(name) for name in devices or (None,)]
     open_on = partial(_open, model, config, subset, gaussians, render_output_path)
     benchmark = open_on(first)
     say(benchmark.dataset.describe())

@@ -10,9 +10,9 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
 from vggd_ns.data.loading import TrainingBins
 from vggd_ns.network import Vggd
-from vggd_ns.reconstruction.reconstructor import pick_device
 from vggd_ns.rendering import require_gsplat
 from vggd_ns.support.console import say
+from vggd_ns.support.devices import choose_device
 from vggd_ns.support.errors import VggdError
 from vggd_ns.training.diagnostics import (
     MIN_AGREEMENT,
@@ -47,7 +47,7 @@ def run(
         labels: The --output of `vggd label`, if it was given one.
         device: cpu or cuda:N. By default a GPU, if there is one.
     """
-    recipe, where = Recipe() if method == "vggd" else lite(), pick_device(device)
+    recipe, where = Recipe() if method == "vggd" else lite(), choose_device(device)
     recipe.network.backbone.weights = weights or recipe.network.backbone.weights
     dataset = Dataset(
         DataConfig(data, version, resolution, recipe.pixels, depth_reference=depth_reference, labels=labels)

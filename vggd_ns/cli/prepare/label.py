@@ -16,8 +16,8 @@ from vggd_ns.data.loading import read_ahead
 from vggd_ns.data.records import Shot
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.sources.nuscenes.drives import Drives
-from vggd_ns.reconstruction.reconstructor import pick_device
 from vggd_ns.support.console import progress, say
+from vggd_ns.support.devices import choose_device
 from vggd_ns.support.errors import BadFileError, VggdError
 
 _OVERHEAD = 4096
@@ -78,7 +78,7 @@ def run(
         )
 
     teacher_type = Metric3d if kind == "metric3d" else DepthAnything
-    teacher = teacher_type(model or teacher_type.default_model, pick_device(device))
+    teacher = teacher_type(model or teacher_type.default_model, choose_device(device))
     store.begin(
         Path(model).name if model and Path(model).exists() else model or teacher.default_model, teacher.revision, size
     )

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from vggd_ns.data.config import DataConfig
-from vggd_ns.data.dataset import open_drives
+from vggd_ns.data.dataset import open_tables
+from vggd_ns.data.frames import Frame
 from vggd_ns.data.reader import FrameReader, find_masks
-from vggd_ns.data.records import Frame
 from vggd_ns.data.sensors.images import Window
 from vggd_ns.data.sources.transforms import read_transforms
 from vggd_ns.geometry import Views
@@ -32,7 +32,7 @@ def _find_frame(config: DataConfig, scene: str | None, number: int) -> tuple[Fra
             return read_transforms(path), None
     if config.data.suffix == ".json":
         raise VggdError(f"There is no file {config.data}. Check the path.")
-    drives = open_drives(config)
+    drives = open_tables(config)
     frames = drives.frames_of_scene(scene)
     if not 0 <= number < len(frames):
         raise VggdError(f"{scene or drives.default_scene} has the frames 0 to {len(frames) - 1}. Give one as --frame.")

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from vggd_ns.data.config import DataConfig
-from vggd_ns.data.dataset import open_drives
+from vggd_ns.data.dataset import open_tables
 from vggd_ns.data.reader import FrameReader, find_masks
 from vggd_ns.data.sources.transforms import read_transforms
 from vggd_ns.export.replay import OUTPUTS, Rig, replay
@@ -50,7 +50,7 @@ def run(
     """
     if not math.isfinite(left + up + forward + yaw):
         raise VggdError("The shift and the turn must be finite numbers.")
-    drives = open_drives(DataConfig(data, version))
+    drives = open_tables(DataConfig(data, version))
     drives.frames_of_scene(scene)
     if output.resolve() == drives.root.resolve():
         raise VggdError(f"{output} is the dataset that is being read. Choose another output.")

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float32
 
 from vggd_ns.data.config import DataConfig
-from vggd_ns.data.records import NUSCENES_CAMERAS, Frame, Shot, Split
+from vggd_ns.data.frames import Frame, Split
+from vggd_ns.data.records import NUSCENES_CAMERAS, Shot
 from vggd_ns.data.sensors.images import open_image
 from vggd_ns.geometry import Cameras
 from vggd_ns.support.errors import BadFileError, VggdError

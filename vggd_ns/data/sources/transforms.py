@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from vggd_ns.data.records import Frame, Shot
+from vggd_ns.data.frames import Frame
+from vggd_ns.data.records import Shot
 from vggd_ns.data.sensors.images import open_image
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.geometry import Cameras

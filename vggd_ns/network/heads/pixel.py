@@ -63,7 +63,7 @@ class PixelHead(nn.Module):
                 means=(cameras.positions.float()[:, None, None] + z * (cameras.rays() + sideways)).flatten(0, 2),
                 quats=rotate_quaternions(axes, unit_quaternions(turn).flatten(1, 2)).flatten(0, 1),
                 scales=(z / focal.mean(-1, keepdim=True) * bounded(size, *_SIZES)).flatten(0, 2),
-                opacities=(opacity + _START_OPACITY_LOGIT).sigmoid().flatten(),
+                opacities=((opacity[..., 0] + _START_OPACITY_LOGIT).sigmoid() * views.kept()).flatten(),
                 colors=tint(views.images.permute(0, 2, 3, 1), color).flatten(0, 2),
             )
-        return gaussians if views.masks is None else gaussians[views.masks.flatten()]
+        return gaussians

@@ -44,7 +44,7 @@ class Panel(ViewerControl):
         viewer.config.max_num_display_images = 0  # Its own frustums are a centimetre wide, and of another bin.
         gui, stage = self.viser_server.gui, self._stage
         split, number = stage.place
-        scenes, seat = stage.dataset.splits[split].bin_scenes, self._views[stage.bin.novel_count]
+        scenes, seat = stage.dataset.splits[split].bin_scenes, self._views[len(stage.bin.novel)]
         self._folder = gui.add_folder("VGGD", order=-1)
         with self._folder:
             splits = [name for name in SPLITS if stage.dataset.splits[name].bin_names]
@@ -117,7 +117,7 @@ class Panel(ViewerControl):
                 "position": camera.positions[0].numpy() * _UNITS,
             }
             if view == len(self._frustums):
-                color = (80, 170, 255) if view < bin.novel_count else (255, 211, 105)
+                color = (80, 170, 255) if view < len(bin.novel) else (255, 211, 105)
                 shape = (_field_of_view(camera), camera.width / camera.height, _FRUSTUM * _UNITS)
                 self._frustums.append(scene.add_camera_frustum(f"/vggd/{view}", *shape, color=color))
                 self._frustums[view].on_click(partial(self._choose_camera, self._views[view]))

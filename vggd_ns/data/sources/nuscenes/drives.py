@@ -8,7 +8,8 @@ from jaxtyping import Float, Int64
 from torch import Tensor
 
 from vggd_ns.data.config import DataConfig
-from vggd_ns.data.records import Frame, Shot, Split, Sweep
+from vggd_ns.data.frames import Frame, Split
+from vggd_ns.data.records import Shot, Sweep
 from vggd_ns.data.sensors.images import open_image
 from vggd_ns.data.sources.nuscenes.index import open_index
 from vggd_ns.data.splits import choose_splits
@@ -118,4 +119,8 @@ class Drives:
             except VggdError as error:
                 raise BadFileError(f"The tables' calibration of {paths[column]} is wrong. {error}") from None
             shots.append(Shot(channel, paths[column], camera, int(index.timestamp[number, column])))
-        return Frame(shots, Sweep(paths[-1], poses[-1]) if index.filename[number, -1] else None)
+        return Frame(
+            shots,
+            Sweep(paths[-1], poses[-1]) if index.filename[number, -1] else None,
+            _matrices(index.ego_pose[number])[0],
+        )
