@@ -124,17 +124,14 @@ def test_a_gsplat_that_cannot_compile_gives_the_remedy(monkeypatch):
         cuda.require_gsplat(torch.device("cuda"))
 
 
-def test_saved_runs_name_only_these_classes(tiny_run):
-    """Released runs need each of these paths for ever."""
-    named = set(re.findall(r"python/(?:object|name):vggd_ns\.([\w.]+)", (tiny_run / "config.yml").read_text()))
+def test_config_yml_names_only_the_plugins_own_classes(tiny_run):
+    """Stored runs need each of these paths for ever."""
+    named = set(re.findall(r"vggd_ns\.([\w.]+)", (tiny_run / "config.yml").read_text()))
     assert named == {
-        *("plugin.config.VggdTrainerConfig", "plugin.trainer.VggdTrainer", "training.TrainingConfig"),
-        *("plugin.pipeline.VggdPipelineConfig", "plugin.pipeline.VggdPipeline", "data.config.AugmentationConfig"),
+        *("plugin.config.VggdTrainerConfig", "plugin.trainer.VggdTrainer"),
+        *("plugin.pipeline.VggdPipelineConfig", "plugin.pipeline.VggdPipeline"),
         *("plugin.datamanager.VggdDataManagerConfig", "plugin.datamanager.VggdDataManager"),
-        *("plugin.model.VggdModelConfig", "plugin.model.VggdModel", "losses.LossConfig", "losses.ScaleWarmupConfig"),
-        *("network.model.NetworkConfig", "network.backbone.BackboneConfig", "network.neck.NeckConfig"),
-        *("network.pixel_head.PixelHeadConfig", "network.volume_head.VolumeHeadConfig", "network.memory.MemoryConfig"),
-        "geometry.cuboid.Cuboid",
+        *("plugin.model.VggdModelConfig", "plugin.model.VggdModel"),
     }
 
 

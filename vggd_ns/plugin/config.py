@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress
 
 from vggd_ns.data.dataset import Dataset
+from vggd_ns.plugin import stored
 from vggd_ns.plugin.pipeline import VggdPipelineConfig
 from vggd_ns.plugin.trainer import VggdTrainer
-from vggd_ns.runs import checkpoints
+from vggd_ns.runs import checkpoints, migrations
 from vggd_ns.runs.model_folder import find_model, read_card
 from vggd_ns.runs.record import RunRecord, relocate, save_record
 from vggd_ns.support.console import say
@@ -51,6 +51,7 @@ class VggdTrainerConfig(TrainerConfig):
     progress_bar: bool = False
     """Show a progress bar. Best with --logging.local-writer.enable False."""
 
+    format: Suppress[int] = migrations.SETTINGS.version
     run_folder: Suppress[Path | None] = None
     """Where a loaded config.yml was found."""
     # nerfstudio's settings that `training` and the network's own precision replace.
@@ -64,7 +65,10 @@ class VggdTrainerConfig(TrainerConfig):
 
     @exit_on_user_error()
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        if not stored.is_from_yaml(state):
+            vars(self).update(state)
+            return
+        stored.restore(self, state, "config.yml")
         if (loading := _file_being_loaded()) is None:
             return
         path, evaluating = loading
@@ -112,7 +116,7 @@ class VggdTrainerConfig(TrainerConfig):
         run = self.pipeline.run_folder = self._claim_folder()
         save_record(run, RunRecord(self.experiment_name, str(self.method_name), data))
         with atomic(run / "config.yml") as temporary:
-            temporary.write_text(yaml.dump(replace(self, run_folder=None)), "utf-8")
+            temporary.write_text(stored.dump(replace(self, run_folder=None)), "utf-8")
         say(f"The run's settings are in {run / 'config.yml'}")
 
     def _check(self) -> None:

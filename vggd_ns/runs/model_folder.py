@@ -1,19 +1,19 @@
 """The model folder: config.json and model.safetensors. It holds no frozen weights, no dataset's path and no code."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import torch
 from safetensors.torch import save
 
 from vggd_ns.geometry.sizes import checked_size, size_for
 from vggd_ns.network.model import NetworkConfig, Vggd
+from vggd_ns.runs.migrations import CARD
+from vggd_ns.runs.plain import from_plain, to_plain
 from vggd_ns.support.errors import VggdError
-from vggd_ns.support.files import atomic, read_versioned, write_json
+from vggd_ns.support.files import atomic, read_json, write_json
 from vggd_ns.support.hub import fetch, is_hub_id, open_weights
 
-FORMAT = 1
 FOLDER = "model"
 """Its name within a run."""
 BUNDLED = "bundled"
@@ -43,7 +43,7 @@ class ModelCard:
 
 def save_model(folder: Path, network: Vggd, card: ModelCard, step: int) -> None:
     """The card stays the same through a run, so the pair is whole at every moment."""
-    write_json(folder / "config.json", {"format": FORMAT, **asdict(card)})
+    write_json(folder / "config.json", CARD.stamped(to_plain(card)))
     state = {name: value.cpu().contiguous() for name, value in network.trained_state().items()}
     with atomic(folder / "model.safetensors") as temporary:
         temporary.write_bytes(save(state, metadata={"step": str(step)}))
@@ -67,10 +67,7 @@ def find_model(source: str | Path) -> Path:
 
 def read_card(folder: Path) -> ModelCard:
     path = folder / "config.json"
-    try:
-        return msgspec.convert(read_versioned(path, FORMAT), ModelCard)
-    except msgspec.ValidationError as error:
-        raise VggdError(f"{path} is damaged: {error}. Copy it again from the run.") from None
+    return from_plain(CARD.upgraded(read_json(path), path), ModelCard, path)
 
 
 def load_weights(folder: Path, network: Vggd, card: ModelCard) -> int:

@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -24,7 +25,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def exit_on_user_error() -> Iterator[None]:
-    """End the program with the message alone. Also serves as a decorator."""
+    """End the program with the message alone. Also serves as a decorator.
+
+    In any thread but the main one the error passes on, since an exit would end only that thread, without a word.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     try:
         yield
     except VggdError as error:

@@ -1,0 +1,91 @@
+"""Older formats, brought up to today's. A migration is a function from one format's plain data to the next one's.
+
+To change a format, append a migration. Never edit one that was released: its numbers are what stored models used.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vggd_ns.runs.plain import Plain
+from vggd_ns.support.errors import VggdError
+
+
+@dataclass(frozen=True)
+class Format:
+    migrations: tuple[Callable[[Plain], Plain], ...]
+    """The first leads from format 1 to format 2."""
+
+    @property
+    def version(self) -> int:
+        return len(self.migrations) + 1
+
+    def stamped(self, content: Plain) -> Plain:
+        return {"format": self.version, **content}
+
+    def upgraded(self, stored: Plain, source: object) -> Plain:
+        """Stored data in today's format, without its stamp. `source` names it in errors."""
+        content = dict(stored)
+        version = content.pop("format", None)
+        if not isinstance(version, int) or version < 1:
+            raise VggdError(f"{source} was not written by vggd_ns: it names no format. Check the path.")
+        if version > self.version:
+            raise VggdError(
+                f"{source} has format {version}, from a later release; this one reads up to format {self.version}. "
+                "Upgrade vggd_ns."
+            )
+        try:
+            for migrate in self.migrations[version - 1 :]:
+                content = migrate(content)
+        except (KeyError, TypeError) as error:
+            raise VggdError(f"{source} is damaged at {error}. Copy it again from the run.") from None
+        return content
+
+
+def _merged(base: Plain, changes: Plain) -> Plain:
+    """`base` with `changes` laid over it, at every depth."""
+    merged = dict(base)
+    for name, value in changes.items():
+        both_nest = isinstance(value, dict) and isinstance(base.get(name), dict)
+        merged[name] = _merged(base[name], value) if both_nest else value
+    return merged
+
+
+_NETWORK_CONSTANTS_OF_1: Plain = {}
+"""What format 1 kept in code."""
+
+
+def _network_to_2(network: Plain) -> Plain:
+    return _merged(_NETWORK_CONSTANTS_OF_1, network)
+
+
+def _card_to_2(card: Plain) -> Plain:
+    return card | {"network": _network_to_2(card["network"])}
+
+
+def _settings_to_2(settings: Plain) -> Plain:
+    return _merged(settings, {"model": {"network": _network_to_2(settings["model"]["network"])}})
+
+
+CARD = Format((_card_to_2,))
+"""A model folder's config.json."""
+RECORD = Format(())
+"""run.json."""
+SETTINGS = Format((_settings_to_2,))
+"""config.yml, as the fields of its `trainer`, `pipeline`, `datamanager` and `model`."""
+CHECKPOINT = Format(())
+"""A checkpoint's `pipeline` entry."""
+
+CLASSES_IN_SETTINGS_1 = (
+    "vggd_ns.data.config.AugmentationConfig",
+    "vggd_ns.geometry.cuboid.Cuboid",
+    "vggd_ns.losses.LossConfig",
+    "vggd_ns.losses.ScaleWarmupConfig",
+    "vggd_ns.network.backbone.BackboneConfig",
+    "vggd_ns.network.memory.MemoryConfig",
+    "vggd_ns.network.model.NetworkConfig",
+    "vggd_ns.network.neck.NeckConfig",
+    "vggd_ns.network.pixel_head.PixelHeadConfig",
+    "vggd_ns.network.volume_head.VolumeHeadConfig",
+    "vggd_ns.training.TrainingConfig",
+)
+"""The YAML tags that format 1 wrote where there is plain data now. They are read as plain data."""
