@@ -1,5 +1,6 @@
 """The two methods: two configurations of one network and one loss."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from vggd_ns.data.config import AugmentationConfig
@@ -27,7 +28,7 @@ class Recipe:
 
 
 def lite() -> Recipe:
-    """For two CPU cores. docs/results.md says how it was chosen."""
+    """For two CPU cores. docs/results.md gives the reasons for its settings."""
     return Recipe(
         network=NetworkConfig(
             backbone=BackboneConfig("dinov2", "timm/vit_small_patch14_reg4_dinov2.lvd142m"),
@@ -69,3 +70,6 @@ def lite() -> Recipe:
         pixels=112 * 200,
         steps=3_000,
     )
+
+
+METHODS: dict[str, Callable[[], Recipe]] = {"vggd": Recipe, "vggd-lite": lite}

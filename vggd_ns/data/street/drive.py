@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import torch
@@ -11,7 +12,10 @@ from torch import Tensor
 
 from vggd_ns.data.records import NUSCENES_CAMERAS
 from vggd_ns.data.sources.nuscenes.writer import Cloud, DriveWriter, Photo
-from vggd_ns.data.street import layout, raycast
+from vggd_ns.data.street.layout import OWN_LANE, Layout
+from vggd_ns.data.street.optics import Film, Light
+from vggd_ns.data.street.rigs import FACING_FORWARD
+from vggd_ns.data.street.world import World
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.paths import motion
 from vggd_ns.geometry.rotations import invert
@@ -20,7 +24,6 @@ from vggd_ns.support.console import progress
 RATE = 12
 _KEY_EVERY = 6
 _LIDAR_RANGE = 80.0
-_FACING_FORWARD = torch.tensor([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], dtype=torch.float64)
 _MOUNTS = (  # forward, left, yaw, focal length over image width, seconds before the LiDAR's time
     (1.70, 0.0, 0, 0.79, 0.035),
     (1.55, -0.5, -55, 0.79, 0.027),
@@ -32,50 +35,44 @@ _MOUNTS = (  # forward, left, yaw, focal length over image width, seconds before
 
 
 class Street:
-    """The same seed always gives the same street and drive."""
+    """A straight town street on a fair day. The same seed always gives the same street and drive."""
 
     def __init__(self, seed: int) -> None:
         random = np.random.default_rng(seed)
-        self._speed, self._phase, self._weather = random.uniform(6, 10), random.uniform(0, 6), random.random()
+        self._speed = random.uniform(6, 10)
+        self._phase = random.uniform(0, 6)
+        looks = Random(random.random())
         self._to_map = motion(*random.uniform(300, 1500, 2), yaw=random.uniform(0, 360))
-        self._solids = layout.furnish(random, length=40)
-        self._groups = layout.bounds(self._solids)
+        self._world = World(Layout(looks, "town", clear=45, plain=True), Light.random(looks, fair=True))
         self._start = 1.6e9 + 1000 * seed
 
     def ego_pose(self, time: float) -> Float[Tensor, "4 4"]:
         """The car weaves gently in its lane. `time` is in seconds from the drive's start."""
         x = self._speed * time
         angle = x / 12 + self._phase
-        return self._to_map @ motion(x, -1.2 + 0.8 * math.sin(angle), yaw=math.degrees(0.8 / 12 * math.cos(angle)))
-
-    def _cast(self, pose: Float[Tensor, "4 4"], rays: Float[np.ndarray, "*batch 3"]) -> tuple[np.ndarray, np.ndarray]:
-        matrix = (invert(self._to_map) @ pose).numpy()
-        turned = np.einsum("nj,ij->ni", rays.reshape(-1, 3), matrix[:3, :3], order="C")
-        x, y, z = matrix[:3, 3].tolist()
-        colors, distances = raycast.cast(self._solids, self._groups, self._weather, (x, y, z), turned)
-        return colors.reshape(rays.shape), distances.reshape(rays.shape[:-1])
+        return self._to_map @ motion(x, OWN_LANE + 0.8 * math.sin(angle), yaw=math.degrees(0.8 / 12 * math.cos(angle)))
 
     def see(self, camera: Cameras) -> tuple[UInt8[np.ndarray, "height width 3"], Float[np.ndarray, "height width"]]:
         """What one camera in map coordinates sees, and its exact depth, which is infinite for the sky."""
-        (fx, fy), (cx, cy) = camera.focal[0].tolist(), camera.principal_point[0].tolist()
-        x, y = np.meshgrid((np.arange(camera.width) + 0.5 - cx) / fx, (np.arange(camera.height) + 0.5 - cy) / fy)
-        colors, depth = self._cast(camera.camera_to_world[0], np.stack([x, y, np.ones_like(x)], axis=-1))
-        return (255 * colors).round().astype(np.uint8), depth
+        radiance, depth = self._world.expose(camera.transformed(invert(self._to_map)))
+        return (255 * Film().develop(radiance)).round().astype(np.uint8), depth
 
     def record(self, frame: int, size: tuple[int, int]) -> tuple[list[Photo], Cloud]:
         """Six staggered images, each from the pose of its own moment, and a sweep of 32 beams."""
-        (height, width), time, photos = size, frame / RATE, []
+        height, width = size
+        time = frame / RATE
+        photos = []
         for channel, (forward, left, yaw, focal, early) in zip(NUSCENES_CAMERAS, _MOUNTS):
             ego = self.ego_pose(time - early)
             intrinsics = [[focal * width, 0, 0.51 * width], [0, focal * width, 0.545 * height], [0, 0, 1]]
-            camera = Cameras(intrinsics, ego @ motion(forward, left, 1.52, yaw) @ _FACING_FORWARD, height, width)
+            camera = Cameras(intrinsics, ego @ motion(forward, left, 1.52, yaw) @ FACING_FORWARD, height, width)
             photos.append(Photo(channel, self.see(camera)[0], camera, self._start + time - early, ego))
 
         ego = self.ego_pose(time)
         pose = ego @ motion(0.94, 0, 1.84, yaw=-90)
         azimuth, rise = np.meshgrid(np.radians(np.arange(0, 360, 0.5)), np.radians(np.linspace(-30.67, 10.67, 32)))
         rays = np.stack([np.cos(rise) * np.cos(azimuth), np.cos(rise) * np.sin(azimuth), np.sin(rise)], axis=-1)
-        distances = self._cast(pose, rays)[1]
+        distances = self._world.cast((invert(self._to_map) @ pose).numpy(), rays)[1]
         near = distances < _LIDAR_RANGE
         return photos, Cloud(rays[near] * distances[near, None], pose, self._start + time, ego)
 

@@ -1,57 +1,385 @@
-"""What stands in a street. The road runs along x, with z up."""
+"""What stands where. The road runs along x, with z up, and the car's own lane passes `OWN_LANE` from the origin."""
 
-import colorsys
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from random import Random
+from typing import Literal
 
 import numpy as np
-from jaxtyping import Float64
 
-FACADE, PAINT, GLASS, POLE, FOLIAGE = range(5)
-"""Materials. A pole is a cylinder, foliage an ellipsoid, and the others are boxes."""
-LOW, HIGH, COLOR, MATERIAL = 0, 3, 6, 9
-"""Where each field begins in a solid's row."""
-KERB = 6.0
-GROUP = 8
-"""Solids that share a bounding box."""
+from vggd_ns.data.street import materials
+from vggd_ns.data.street import solids as s
+from vggd_ns.data.street.kernels import Vector
+from vggd_ns.data.street.things import Builder, Site
+
+Kind = Literal["town", "suburb", "works", "country", "motorway"]
+OWN_LANE = -1.2
+_START, _END = -110.0, 150.0
+_PIECE = 6.0
+"""Metres of fence or barrier that are laid straight."""
+_PLOTS: dict[Kind, dict[str, float]] = {
+    "town": {"terrace": 12, "houses": 1, "park": 2, "car_park": 1, "yard": 1},
+    "suburb": {"terrace": 2, "houses": 8, "park": 4, "wood": 2, "car_park": 1, "yard": 1, "field": 1},
+    "works": {"terrace": 2, "yard": 6, "car_park": 5, "park": 1, "field": 1},
+    "country": {"field": 6, "wood": 5, "park": 3, "bank": 2, "houses": 1},
+    "motorway": {"field": 4, "wood": 4, "bank": 4, "yard": 1},
+}
+"""What lines each kind of road, and how often."""
 
 
-def furnish(random: np.random.Generator, length: float) -> Float64[np.ndarray, "solid 10"]:
-    """Buildings, parked cars, poles and trees along both sides, from 80 m before the drive to 80 m after it."""
-    solids = []
+@dataclass(frozen=True)
+class Road:
+    """Places across it are in metres to the left."""
 
-    def color(saturation: float, low: float, high: float) -> tuple[float, ...]:
-        return colorsys.hsv_to_rgb(random.random(), random.uniform(0.05, saturation), random.uniform(low, high))
+    bend: float
+    """Its curvature, within `bend_reach` of the origin."""
+    bend_reach: float
+    right: float
+    """The edge of the rightmost lane."""
+    lane: float
+    lanes: float
+    right_kerb: float
+    left_kerb: float
+    pavement: float
+    crossing: float
+    crossing_width: float
+    zebra: float
+    edge_lines: float
+    double_line: float
+    """Which line between lanes is one, counted from the right."""
+    yellow: float
+    pattern: float
+    """How far the ground's textures are shifted."""
+    dash: float
+    paint: float
+    wear: float
+    wet: float
+    slab: float
+    paved: float
+    """From -1 to 1, how much of the land beyond the pavement is."""
+    bareness: float
+    asphalt: Vector
+    paving: Vector
+    grass: Vector
+    soil: Vector
 
-    def add(side: int, xs: tuple, ys: tuple, zs: tuple, rgb: tuple, material: int) -> None:
-        near, far = sorted(side * y for y in ys)
-        solids.append([xs[0], near, zs[0], xs[1], far, zs[1], *rgb, material])
 
-    for side in (1, -1):
-        x = -80.0
-        while x < length + 80:
-            front, setback = random.uniform(8, 20), random.uniform(9, 14)
-            add(
-                side, (x, x + front), (setback, setback + 12), (0, random.uniform(4, 14)), color(0.45, 0.5, 0.9), FACADE
-            )
-            x += front + random.choice([0, 0, 3, 9])
-        x = -45 + random.uniform(0, 6)
-        while x < length + 45:
-            kind = random.random()
-            if kind < 0.55:
-                paint = color(0.9, 0.25, 0.9)
-                add(side, (x, x + 4.2), (4.0, 5.8), (0.22, 0.9), paint, PAINT)
-                add(side, (x + 0.9, x + 3.2), (4.15, 5.65), (0.9, 1.45), paint, GLASS)
-                for axle in (x + 0.5, x + 3.1):
-                    add(side, (axle, axle + 0.6), (3.97, 5.83), (0, 0.55), (0.07, 0.07, 0.08), PAINT)
-            elif kind < 0.8:
-                add(side, (x, x + 0.35), (7.0, 7.35), (0, 3), (0.3, 0.22, 0.15), POLE)
-                add(side, (x - 1.5, x + 1.85), (5.5, 8.85), (2.3, random.uniform(5, 7)), (0.25, 0.45, 0.18), FOLIAGE)
+class Layout:
+    """The own lane is free of traffic from just behind the origin to `clear` metres ahead.
+
+    A `plain` layout is straight and level, with wide lanes.
+    """
+
+    def __init__(self, random: Random, kind: Kind, clear: float, plain: bool = False) -> None:
+        self._build = Builder(random)
+        self._random, self._between, self._chance = random, random.uniform, self._build.chance
+        self._kind, self._built_up = kind, kind in ("town", "suburb", "works")
+        self.road = self._plan_road(plain)
+        self.profile = self._plan_profile(level=plain or self._chance(0.5))
+        self._traffic(clear)
+        for side in (1, -1):
+            self._roadside(side)
+            self._plots(side)
+        if not plain and self._chance(0.3 if kind == "motorway" else 0.07):
+            self._bridge(self._between(-40, 90))
+        self._skyline()
+        self.solids, self.nodes = self._build.solids.packed()
+
+    def site(self, x: float, across: float, turn: float = 0.0) -> Site:
+        """A place by the road's own coordinates, facing along it."""
+        road = self.road
+        bend = min(max(x, -road.bend_reach), road.bend_reach)
+        slope = road.bend * bend
+        y = slope * (x - bend / 2) + across * math.hypot(1, slope)
+        z, ahead = np.interp((x, x + 1), self.profile[:, 0], self.profile[:, 1]).tolist()
+        yaw = math.atan(slope) + turn
+        return Site(x, y, z, yaw, (ahead - z) * math.cos(yaw))
+
+    def _plan_road(self, plain: bool) -> Road:
+        between, chance, build, choice = self._between, self._chance, self._build, self._random.choice
+        lane = 3.6 if plain else between(3.4, 3.8) if self._kind == "motorway" else between(2.8, 3.6)
+        lanes = (
+            2 if plain else choice({"motorway": [3, 4, 6], "country": [1, 2, 2]}.get(self._kind, [1, 2, 2, 2, 3, 4, 5]))
+        )
+        right = OWN_LANE - lane * (0.5 + (0 if plain else self._random.randrange(lanes)))
+        shoulders = [2.2 if plain or (self._built_up and chance(0.6)) else between(0.2, 1) for _ in range(2)]
+        crosses = self._kind != "motorway" and chance(0.55 if self._built_up else 0.15)
+        bend = 0 if plain or chance(0.45) else choice([-1, 1]) / math.exp(between(3.7, 6.5))
+        tone = math.exp(between(math.log(0.07), math.log(0.26)))
+        return Road(
+            bend=bend,
+            bend_reach=min(between(0.4, 0.9) / (abs(bend) + 1e-9), 200),
+            right=right,
+            lane=lane,
+            lanes=lanes,
+            right_kerb=right - shoulders[0],
+            left_kerb=right + lanes * lane + shoulders[1],
+            pavement=between(2.5, 4) if plain else between(1.2, 5) if self._built_up and chance(0.85) else 0,
+            crossing=between(50, 90) if plain else between(-15, 60) if crosses else 1e6,
+            crossing_width=between(7, 20),
+            zebra=chance(0.5),
+            edge_lines=chance(0.4 if self._built_up else 0.9),
+            double_line=lanes // 2 if lanes > 1 and chance(0.35) else -9,
+            yellow=chance(0.5),
+            pattern=between(0, 5000),
+            dash=between(5, 14),
+            paint=between(0.4, 1) if plain or chance(0.8) else 0,
+            wear=between(0.06, 0.45),
+            wet=between(0.3, 0.9) if not plain and chance(0.08) else between(0, 0.1),
+            slab=between(0.4, 1.6),
+            paved={"town": 0.6, "works": 0.5, "suburb": -0.6}.get(self._kind, -1),
+            bareness=between(-0.6, 0.7),
+            asphalt=(tone * between(0.96, 1.08), tone, tone * between(0.92, 1.08)),
+            paving=build.color((0, 0.14), (0.02, 0.2), (0.42, 0.68)),
+            grass=build.color((0.17, 0.3), (0.4, 0.7), (0.3, 0.5)),
+            soil=build.color((0.06, 0.13), (0.2, 0.5), (0.3, 0.6)),
+        )
+
+    def _plan_profile(self, level: bool) -> np.ndarray:
+        """Heights along x. The ground is level around the origin, and may rise or fall further off."""
+        if level:
+            return np.array([[-2000.0, 0], [2000, 0]])
+        reach = np.array([0, 15, 30, 60, 150, 2000]) + self._between(12, 35)
+        halves = []
+        for side in (-1, 1):
+            grades = self._random.gauss(0.005, 0.025) * np.array([0.3, 0.7, 1, 0.6, 0])
+            halves.append(np.stack([side * reach, np.append(0, np.cumsum(grades * np.diff(reach)))], axis=1)[::side])
+        return np.concatenate(halves)
+
+    def _steps(self, start: float, end: float, least: float, most: float) -> Iterator[float]:
+        """Places at random intervals, except in the crossing."""
+        x = start + self._between(0, most)
+        while x < end:
+            if abs(x - self.road.crossing) > self.road.crossing_width / 2 + 1:
+                yield x
+            x += self._between(least, most)
+
+    def _beside(self, side: int, x: float, setback: float, turn: float = 0.0) -> Site:
+        """A site `setback` from a kerb, with the road on its right."""
+        kerb = self.road.left_kerb if side > 0 else self.road.right_kerb
+        return self.site(x, kerb + side * setback, turn + (side < 0) * math.pi)
+
+    def _traffic(self, clear: float) -> None:
+        road, build, gap = self.road, self._build, self._random.choice([8, 25, 60, 120, 300, 300])
+        for lane in range(int(road.lanes)):
+            across = road.right + (lane + 0.5) * road.lane
+            own = abs(across - OWN_LANE) < 1
+            turn = math.pi if not own and self._chance(0.5) else 0
+            x = -90 + self._between(0, 2 * gap)
+            while x < 120:
+                kind, length = build.choose_vehicle()
+                if not (own and x + length > -5 and x < clear):
+                    build.vehicle(self.site(x + length / 2, across + self._between(-0.2, 0.2), turn), kind, length)
+                x += length + self._between(1.5, 2 * gap)
+        if road.crossing < _END:
+            for side in (1, -1):
+                for setback in range(4, 50, 7):
+                    if self._chance(0.25):
+                        x = road.crossing + self._random.choice([-0.25, 0.25]) * road.crossing_width
+                        build.vehicle(self._beside(side, x, setback, math.pi / 2), *build.choose_vehicle(large=False))
+
+    def _roadside(self, side: int) -> None:
+        road, build, between, chance = self.road, self._build, self._between, self._chance
+        shoulder = road.left_kerb - road.right - road.lanes * road.lane if side > 0 else road.right - road.right_kerb
+        if shoulder > 2:
+            taken, turn = between(0.1, 1), self._random.choice([0, math.pi])
+            for x in self._steps(-70, 100, 5.3, 6.8):
+                if chance(taken):
+                    site = self._beside(side, x, between(-1.1, -0.8), turn + between(-0.04, 0.04))
+                    build.vehicle(site, *build.choose_vehicle(large=False))
+        if self._kind == "motorway" or (self._kind == "country" and chance(0.3)):
+            self._barrier(side)
+        elif chance(0.5):
+            height, setback, gap = between(5, 14), between(0.8, 3), between(7, 25)
+            for x in self._steps(_START, _END, gap, 1.5 * gap):
+                build.tree(self._beside(side, x, setback), height * between(0.75, 1.25))
+        for x in self._steps(-80, 120, 3, 28 if self._built_up else 90):
+            build.post(self._beside(side, x, between(0.4, 1.2)), reach=-3.5)
+        if self._built_up:
+            for x in self._steps(-40, 60, 1, self._random.choice([10, 40, 120])):
+                cycling = chance(0.15)
+                turn = 0 if cycling else between(0, 2 * math.pi)
+                build.person(self._beside(side, x, between(0.2, road.pavement + 0.2), turn), cycling)
+            for x in self._steps(-50, 70, 2, 35):
+                build.clutter(self._beside(side, x, between(0.8, road.pavement + 2)))
+        if chance(0.3):
+            self._wires(side)
+
+    def _barrier(self, side: int) -> None:
+        color, solid = self._build.grey(0.5, 0.75), self._chance(0.35)
+        for site, length in self._pieces(side, _START, _END, 0.5):
+            if solid:
+                self._build.put(site, s.BOX, s.PLAIN, (0, 0, 0.4), (length, 0.4, 1), color)
             else:
-                add(side, (x, x + 0.22), (6.5, 6.72), (0, 6), (0.4, 0.42, 0.45), POLE)
-                add(side, (x - 0.05, x), (6.2, 7.0), (2.3, 3.1), color(0.95, 0.7, 1), PAINT)
-            x += random.uniform(5, 9)
-    return np.array(solids)
+                self._build.put(site, s.BOX, s.PLAIN, (0, 0, 0.6), (length, 0.08, 0.3), color)
+                self._build.put(site, s.RAILING, s.PLAIN, (0, 0.1, 0.3), (length, 0.06, 0.7), color, (2, 0.06, 9))
 
+    def _wires(self, side: int) -> None:
+        height, wood, previous = self._between(7, 10), self._build.color((0.06, 0.1), (0.1, 0.4), (0.2, 0.5)), None
+        for x in self._steps(-70, 110, 22, 35):
+            site = self._beside(side, x, 1)
+            self._build.rod(site.at(0, 0, -0.3), site.at(0, 0, height + 0.6), 0.3, wood)
+            self._build.rod(site.at(0, -1.1, height), site.at(0, 1.1, height), 0.12, wood)
+            for left in (-1, 0.3, 1) if previous else ():
+                start, end = (own.at(0, left, height) for own in (previous or site, site))
+                sag = ((start[0] + end[0]) / 2, (start[1] + end[1]) / 2, (start[2] + end[2]) / 2 - 0.5)
+                self._build.rod(start, sag, 0.035, (0.02, 0.02, 0.02))
+                self._build.rod(sag, end, 0.035, (0.02, 0.02, 0.02))
+            previous = site
 
-def bounds(solids: Float64[np.ndarray, "solid 10"]) -> Float64[np.ndarray, "group 6"]:
-    groups = np.split(solids, range(GROUP, len(solids), GROUP))
-    return np.array([[*group[:, LOW:HIGH].min(0), *group[:, HIGH:COLOR].max(0)] for group in groups])
+    def _pieces(self, side: int, start: float, end: float, setback: float) -> Iterator[tuple[Site, float]]:
+        count = max(round((end - start) / _PIECE), 1)
+        step = (end - start) / count
+        for number in range(count):
+            x = start + (number + 0.5) * step
+            if abs(x - self.road.crossing) > (self.road.crossing_width + step) / 2:
+                site = self._beside(side, x, setback)
+                yield site, step / abs(math.cos(site.yaw))
+
+    def _boundary(self, side: int, start: float, end: float, setback: float) -> None:
+        """A wall, a fence or a hedge."""
+        build, kind, height = self._build, self._random.random(), self._between(0.7, 2.4)
+        color, bond = build.wall_color() if kind < 0.3 else build.grey(0.12, 0.8), self._random.randrange(4)
+        bars = (self._between(0.12, 0.3), self._between(0.15, 0.7), height / self._random.randint(1, 3) - 0.05)
+        for site, length in self._pieces(side, start, end, setback):
+            if kind < 0.3:
+                build.put(site, s.BOX, s.MASONRY, (0, 0, height / 2 - 0.2), (length, 0.3, height + 0.4), color, (bond,))
+            elif kind < 0.6:
+                build.put(site, s.RAILING, s.PLAIN, (0, 0, height / 2), (length, 0.03, height), color, bars)
+                build.put(site, s.BOX, s.PLAIN, (length / 2, 0, height / 2), (0.15, 0.15, height + 0.2), color)
+            else:
+                build.bush(site.moved(0, 0.6), 1.5 * length, 1.6, height + 0.3)
+
+    def _plots(self, side: int) -> None:
+        road, chances = self.road, _PLOTS[self._kind]
+        gap = (road.crossing - road.crossing_width / 2 - 2, road.crossing + road.crossing_width / 2 + 2)
+        stretches = [(_START, gap[0]), (gap[1], _END)] if gap[1] < _END else [(_START, _END)]
+        for x, last in stretches:
+            while x < last - 6:
+                end = min(x + self._between(20, 80), last)
+                name = self._random.choices(list(chances), list(chances.values()))[0]
+                fill: Callable[[int, float, float, float], None] = getattr(self, f"_{name}")
+                fill(side, x, end, max(road.pavement, 1.0))
+                x = end
+
+    def _scatter(self, side: int, start: float, end: float, near: float, far: float, area: float) -> Iterator[Site]:
+        """About one site in each `area` square metres."""
+        for _ in range(int((end - start) * (far - near) / area + self._random.random())):
+            yield self._beside(side, self._between(start, end), self._between(near, far), self._between(0, 0.5))
+
+    def _terrace(self, side: int, start: float, end: float, edge: float) -> None:
+        between, chance = self._between, self._chance
+        height, setback = between(6, 18), edge + (between(2, 9) if chance(0.3) else 0.3)
+        roofed, shops = chance(0.4), chance(0.5)
+        while start < end - 4:
+            length = min(between(7, 24), end - start)
+            site = self._beside(side, start + length / 2, setback + between(0, 1.2))
+            own_height = height * (between(1.5, 3) if chance(0.06) else between(0.7, 1.25))
+            self._build.building(site, length / abs(math.cos(site.yaw)), between(9, 15), own_height, roofed, shops)
+            if setback > edge + 1:
+                self._build.bush(site.moved(between(-4, 4), -1), between(2, 7), 2, between(1, 3))
+            start += length + (between(2, 8) if chance(0.15) else 0)
+
+    def _houses(self, side: int, start: float, end: float, edge: float) -> None:
+        build, between = self._build, self._between
+        while start < end - 9:
+            length, garden = between(8, 14), between(2, 10)
+            site = self._beside(side, start + length / 2, edge + garden, between(-0.1, 0.1))
+            build.building(site, length, between(7, 11), between(3.2, 8.5), self._chance(0.85), shops=False)
+            gap = between(3, 9)
+            if self._chance(0.7):
+                self._boundary(side, start, start + length, edge + 0.2)
+            if garden > 4 and self._chance(0.5):
+                drive = self._beside(side, start + length + gap / 2, edge + 3, math.pi / 2)
+                build.vehicle(drive, *build.choose_vehicle(large=False))
+            build.bush(site.moved(between(-6, 6), -garden / 2), between(1.5, 5), between(1.5, 3), between(1, 3.5))
+            for own in self._scatter(side, start, start + length + gap, edge + 2, edge + 35, 260):
+                build.tree(own, between(5, 15))
+            start += length + gap
+
+    def _park(self, side: int, start: float, end: float, edge: float) -> None:
+        between = self._between
+        for site in self._scatter(side, start, end, edge + 1.5, edge + 30, between(90, 400)):
+            self._build.tree(site, between(6, 20))
+        for site in self._scatter(side, start, end, edge + 2, edge + 25, between(80, 400)):
+            self._build.bush(site, between(2, 7), between(2, 4), between(1, 4))
+        for site in self._scatter(side, start, end, edge + 30, edge + 60, 150):
+            self._build.tree(site, between(10, 22), simple=True)
+        if self._chance(0.4):
+            self._boundary(side, start, end, edge + between(0, 10))
+
+    def _wood(self, side: int, start: float, end: float, edge: float) -> None:
+        between, near = self._between, edge + self._between(1.5, 12)
+        for x in self._steps(start, end, 3, 9):
+            self._build.tree(self._beside(side, x, near + between(0, 5)), between(8, 20))
+            self._build.bush(self._beside(side, x + 2, near + between(0.5, 3)), between(3, 8), 3, between(1.5, 5))
+        for site in self._scatter(side, start, end, near + 9, near + 25, 70):
+            self._build.tree(site, between(12, 22), simple=True)
+
+    def _field(self, side: int, start: float, end: float, edge: float) -> None:
+        between = self._between
+        if self._chance(0.35):
+            self._boundary(side, start, end, edge + between(1, 12))
+        for site in self._scatter(side, start, end, edge + 15, edge + 120, between(600, 4000)):
+            self._build.tree(site, between(4, 18), simple=True)
+        if self._chance(0.25):
+            self._build.hoarding(self._beside(side, between(start, end), edge + between(4, 10)))
+
+    def _bank(self, side: int, start: float, end: float, edge: float) -> None:
+        height, width = self._between(1.5, 7), self._between(12, 24)
+        for site, length in self._pieces(side, start, end, edge + 1 + width / 2):
+            self._build.put(site, s.GABLE, s.TURF, (0, 0, height / 2 - 0.1), (1.4 * length, width, height), (0, 0, 0))
+            if self._chance(0.5):
+                top = Site(site.x, site.y, site.z + 0.8 * height)
+                self._build.tree(top, self._between(3, 12), simple=True)
+
+    def _car_park(self, side: int, start: float, end: float, edge: float) -> None:
+        build, taken, rows = self._build, self._between(0.2, 0.9), self._random.randint(1, 3)
+        for row in range(rows):
+            for x in self._steps(max(start, -60), min(end, 90), 2.6, 2.9):
+                if self._chance(taken):
+                    site = self._beside(side, x, edge + 2.8 + 9 * row, self._random.choice([-1, 1]) * math.pi / 2)
+                    build.vehicle(site, *build.choose_vehicle(large=False))
+        self._random.choice([self._terrace, self._yard, self._park])(side, start, end, edge + 9 * rows + 2)
+
+    def _yard(self, side: int, start: float, end: float, edge: float) -> None:
+        build, between = self._build, self._between
+        setback = edge + (between(4, 30) if self._chance(0.7) else 0.5)
+        site = self._beside(side, (start + end) / 2, setback + abs(self.road.bend) * (end - start) ** 2 / 8)
+        build.building(
+            site, (end - start) * between(0.6, 0.95), between(12, 25), between(4, 11), self._chance(0.25), False
+        )
+        if self._chance(0.6):
+            self._boundary(side, start, end, edge)
+        for own in self._scatter(side, start, end, edge + 1, setback, 120):
+            build.clutter(own)
+        if self._chance(0.3):
+            build.hoarding(self._beside(side, between(start, end), edge + 4))
+
+    def _bridge(self, x: float) -> None:
+        site, color = self.site(x, 0, self._between(-0.3, 0.3)), self._build.grey(0.4, 0.8)
+        breadth, height = self._between(3, 16), self._between(5.5, 7.5)
+        self._build.put(site, s.BOX, s.MASONRY, (0, 0, height), (breadth, 140, 1.4), color, (materials.PANELS,))
+        for side in (1, -1):
+            for setback in (2, 20, 40):
+                pier = self._beside(side, x, setback)
+                self._build.put(pier, s.BOX, s.PLAIN, (0, 0, height / 2), (0.7 * breadth, 1, height), color)
+
+    def _skyline(self) -> None:
+        """Trees, blocks and hills all around, beyond the plots."""
+        build, between = self._build, self._between
+        towers, nearest = self._chance(0.3), between(70, 130) if self._built_up else between(100, 300)
+        for _ in range(self._random.randint(40, 110)):
+            angle, reach = between(0, 2 * math.pi), nearest * between(1, 2.2)
+            site = self.site(reach * math.cos(angle), reach * math.sin(angle), between(0, 3))
+            if self._built_up and self._chance(0.55):
+                height = between(20, 70) if towers and self._chance(0.3) else between(6, 20)
+                build.building(site, between(15, 40), between(12, 20), height, roofed=False, shops=False)
+            else:
+                size, style = (between(25, 60), 18, between(18, 36)), (0.9, 4, 1.0)
+                build.put(site, s.CROWN, s.LEAVES, (0, 0, 4), size, build.leaf_color(), style)
+        for _ in range(self._random.choice([0, 0, 3, 8])):
+            angle, reach = between(0, 2 * math.pi), between(650, 1000)
+            site = Site(reach * math.cos(angle), reach * math.sin(angle), 0, angle)
+            build.put(site, s.ELLIPSOID, s.TURF, (0, 0, -20), (500, between(600, 1400), between(90, 300)), (0, 0, 0))

@@ -1,137 +1,183 @@
-"""Compiled ray casting and shading of a street."""
+"""Compiled ray casting: the nearest surface, its shadow, the sky and the haze."""
 
 import math
 
 import numpy as np
-from jaxtyping import Float64
-from numba import njit
+from jaxtyping import Float32, Float64, Int64
 
-from vggd_ns.data.street.layout import COLOR, FACADE, FOLIAGE, GLASS, GROUP, HIGH, KERB, LOW, MATERIAL, POLE
+from vggd_ns.data.street.kernels import (
+    Vector,
+    along,
+    dot,
+    grain,
+    inner,
+    kernel,
+    mix,
+    noise,
+    ramp,
+    solid_noise,
+    times,
+    unit,
+)
+from vggd_ns.data.street.materials import ground, surface
+from vggd_ns.data.street.shapes import CLUMP, LEAF, Solid, enter_solid, local, normal_of
+from vggd_ns.data.street.solids import CROWN
 
-Vector = tuple[float, float, float]
-Solids = Float64[np.ndarray, "solid field"]
+Light = np.void
+"""A record with the fields of `optics.Light`."""
+Profile = Float64[np.ndarray, "knot 2"]
+"""The ground's height at some values of x."""
 
-HORIZON = 250.0
-"""Metres beyond which the ground has faded into the sky."""
-
-_kernel = njit(nogil=True, cache=True, error_model="numpy")
-
-
-@_kernel
-def _hash(i: int, j: int) -> float:
-    mixed = (i * 374761393 + j * 668265263) & 0xFFFFFFFF
-    mixed = ((mixed ^ (mixed >> 13)) * 1274126177) & 0xFFFFFFFF
-    return (mixed ^ (mixed >> 16)) / 2**31 - 1
-
-
-@_kernel
-def _noise(u: float, v: float) -> float:
-    """Smooth, in -1..1, with features of size 1."""
-    i, j = math.floor(u), math.floor(v)
-    s, t = u - i, v - j
-    s, t = s * s * (3 - 2 * s), t * t * (3 - 2 * t)
-    return (_hash(i, j) * (1 - s) + _hash(i + 1, j) * s) * (1 - t) + (
-        _hash(i, j + 1) * (1 - s) + _hash(i + 1, j + 1) * s
-    ) * t
+HORIZON = 1500.0
+"""Metres beyond which there is only sky."""
+_STACK = 128
 
 
-@_kernel
-def _enter_box(boxes: Solids, n: int, origin: Vector, inverse: Vector) -> tuple[float, int]:
-    """Where a ray enters a box, or infinity, and across which axis."""
-    enter, leave, axis = 0.0, math.inf, 0
-    for k in range(3):
-        a, b = (boxes[n, LOW + k] - origin[k]) * inverse[k], (boxes[n, HIGH + k] - origin[k]) * inverse[k]
-        if min(a, b) > enter:
-            enter, axis = min(a, b), k
-        leave = min(leave, max(a, b))
-    return (enter if enter <= leave else math.inf), axis
+@inner
+def _trace(
+    solids: np.ndarray,
+    nodes: np.ndarray,
+    stack: Int64[np.ndarray, " depth"],
+    origin: Vector,
+    ray: Vector,
+    best: float,
+    any_will_do: bool,
+) -> tuple[float, int]:
+    """The distance to the nearest solid before `best`, and its number or -1."""
+    inverse = (1 / (ray[0] + 1e-15), 1 / (ray[1] + 1e-15), 1 / (ray[2] + 1e-15))
+    hit, waiting = -1, 1
+    stack[0] = 0
+    while waiting:
+        waiting -= 1
+        node = nodes[stack[waiting]]
+        low, high = node.low, node.high
+        x0, x1 = (low[0] - origin[0]) * inverse[0], (high[0] - origin[0]) * inverse[0]
+        y0, y1 = (low[1] - origin[1]) * inverse[1], (high[1] - origin[1]) * inverse[1]
+        z0, z1 = (low[2] - origin[2]) * inverse[2], (high[2] - origin[2]) * inverse[2]
+        if max(min(x0, x1), min(y0, y1), min(z0, z1), 0.0) > min(max(x0, x1), max(y0, y1), max(z0, z1), best):
+            continue
+        if node.count == 0:
+            backwards = int(ray[node.axis] < 0)
+            stack[waiting], stack[waiting + 1] = node.first + 1 - backwards, node.first + backwards
+            waiting += 2
+        for number in range(node.first, node.first + node.count):
+            distance = enter_solid(solids[number], origin, ray, best)
+            if distance < best:
+                best, hit = distance, number
+                if any_will_do:
+                    return best, hit
+    return best, hit
 
 
-@_kernel
-def _enter_round(solids: Solids, n: int, origin: Vector, ray: Vector) -> float:
-    """Where a ray enters the ellipsoid or upright cylinder that fills a solid's box, or infinity."""
-    a, b, c = 0.0, 0.0, -1.0
-    for k in range(2 if solids[n, MATERIAL] == POLE else 3):
-        radius = (solids[n, HIGH + k] - solids[n, LOW + k]) / 2
-        start, step = (origin[k] - solids[n, LOW + k]) / radius - 1, ray[k] / radius
-        a, b, c = a + step * step, b + start * step, c + start * start
-    if b * b <= a * c:
-        return math.inf
-    distance = (-b - math.sqrt(b * b - a * c)) / a
-    return distance if distance > 0 and origin[2] + distance * ray[2] <= solids[n, HIGH + 2] else math.inf
+@inner
+def _enter_ground(profile: Profile, origin: Vector, ray: Vector) -> float:
+    best = HORIZON
+    for knot in range(len(profile) - 1):
+        start, end = profile[knot, 0], profile[knot + 1, 0]
+        grade = (profile[knot + 1, 1] - profile[knot, 1]) / (end - start)
+        distance = (profile[knot, 1] + grade * (origin[0] - start) - origin[2]) / (ray[2] - grade * ray[0] + 1e-15)
+        if 0 < distance < best and start <= origin[0] + distance * ray[0] <= end:
+            best = distance
+    return best
 
 
-@_kernel
-def _ground(x: float, y: float, distance: float) -> Vector:
-    grain = 1 + 0.10 * _noise(x / 2.5, y / 1.2) + 0.16 * _noise(x * 2.5, y * 2.5) / (1 + (distance / 10) ** 2)
-    if abs(y) > KERB + 3:
-        return 0.33 * grain, 0.42 * grain, 0.24 * grain
-    if abs(y) > KERB:
-        slab = grain * (0.9 + 0.1 * _hash(math.floor(x / 1.5), math.floor(y / 1.5)))
-        return 0.62 * slab, 0.60 * slab, 0.56 * slab
-    if (abs(y) < 0.1 and x % 6 < 3) or abs(abs(y) - 3.7) < 0.08:
-        return 0.85, 0.85, 0.8
-    return 0.3 * grain, 0.3 * grain, 0.32 * grain
+@inner
+def _vector(values: Float64[np.ndarray, "3"]) -> Vector:
+    return values[0], values[1], values[2]
 
 
-@_kernel
-def _surface(solids: Solids, n: int, axis: int, point: Vector) -> Vector:
-    material, along, up = solids[n, MATERIAL], point[1 if axis == 0 else 0], point[2]
-    shade = (0.75, 0.95, 1.1)[axis]
-    if material == FOLIAGE:
-        shade = 0.55 + 0.12 * up + 0.4 * _noise(2 * (point[0] + point[1]), 2 * up)
-    elif material == POLE:
-        shade = 0.9
-    elif material == GLASS and axis != 2 and up < 1.37:
-        return 0.12, 0.16, 0.2
-    elif material == FACADE:
-        pitch = 2.6 + 0.6 * _hash(n, 0)
-        if axis != 2 and 0.25 < along / pitch % 1 < 0.75 and 1 < up % 3 < 2.4 and up < solids[n, HIGH + 2] - 0.6:
-            glint = 0.1 * _hash(math.floor(along / pitch), math.floor(up / 3) + 7 * n)
-            return 0.2 + glint, 0.26 + glint, 0.34 + glint
-        shade *= 1 + 0.07 * _noise(along, 1.5 * up)
-    return solids[n, COLOR] * shade, solids[n, COLOR + 1] * shade, solids[n, COLOR + 2] * shade
+@inner
+def _clear_sky(light: Light, ray: Vector) -> Vector:
+    color = mix(_vector(light.horizon), _vector(light.zenith), 1 - (1 - ramp(ray[2])) ** 5)
+    towards_sun = max(dot(ray, _vector(light.sun)), 0.0)
+    return along(color, _vector(light.sunlight), 0.12 * towards_sun**6 + 0.8 * towards_sun**200)
 
 
-@_kernel
-def _sky(ray: Vector, weather: float) -> Vector:
-    rise = max(ray[2] / math.sqrt(ray[0] ** 2 + ray[1] ** 2 + ray[2] ** 2), 0.0)
-    scale = 1.5 / (max(ray[2], 0.0) + 0.2 * math.hypot(ray[0], ray[1]))
-    cloud = max(_noise(ray[0] * scale + 100 * weather, ray[1] * scale) + weather - 0.4, 0.0)
-    blue = min(2.5 * rise, 1.0) * max(1 - cloud, 0.0)
-    return 0.84 - 0.48 * blue, 0.88 - 0.31 * blue, 0.93 - 0.03 * blue
+@inner
+def _sky(light: Light, ray: Vector) -> Vector:
+    reach = 1 / (max(ray[2], 0.0) + 0.12)
+    u, v = ray[0] * reach + light.drift, ray[1] * reach
+    thickness = grain(u, v, 1.6, 0.01 * reach) + light.cloud
+    cloud = times(_vector(light.cloud_color), 1.2 - 0.55 * ramp(thickness) + 0.15 * noise(3 * u, 3 * v, 1.0))
+    return mix(_clear_sky(light, ray), cloud, 3 * thickness * ramp(12 * ray[2]))
 
 
-@_kernel
+@inner
+def _mirrored(light: Light, point: Vector, ray: Vector, normal: Vector) -> Vector:
+    """What a glossy surface shows: the sky, over a made-up skyline."""
+    out = along(ray, normal, -2 * dot(ray, normal))
+    pattern = noise(5 * out[0] + 0.5 * point[0], 5 * out[1] + 0.5 * point[1], 2.0)
+    street = times(_vector(light.ambient), 0.3 + 0.2 * pattern)
+    return mix(street, _clear_sky(light, out), 12 * (out[2] - 0.12 - 0.2 * pattern))
+
+
+@inner
+def _world_normal(solid: Solid, point: Vector, normal: Vector) -> Vector:
+    axes = solid.axes
+    x, y, z = (
+        axes[0, 0] * normal[0] + axes[1, 0] * normal[1] + axes[2, 0] * normal[2],
+        axes[0, 1] * normal[0] + axes[1, 1] * normal[1] + axes[2, 1] * normal[2],
+        axes[0, 2] * normal[0] + axes[1, 2] * normal[1] + axes[2, 2] * normal[2],
+    )
+    if solid.shape == CROWN:
+        leaves, clumps = 0.5 / solid.style[LEAF], 1.7 / solid.style[CLUMP]
+        return unit((x + solid_noise(point, leaves), y, z + 0.3 + 1.5 * solid_noise(point, clumps)))
+    return x, y, z
+
+
+@kernel
 def cast(
-    solids: Solids,
-    groups: Float64[np.ndarray, "group 6"],
-    weather: float,
+    solids: np.ndarray,
+    nodes: np.ndarray,
+    profile: Profile,
+    roads: np.ndarray,
+    lights: np.ndarray,
     origin: Vector,
     rays: Float64[np.ndarray, "ray 3"],
-) -> tuple[Float64[np.ndarray, "ray 3"], Float64[np.ndarray, " ray"]]:
-    """Each ray's colour, and how many of its own lengths it travels: infinity for the sky."""
-    colors, distances = np.empty((len(rays), 3)), np.empty(len(rays))
-    for r in range(len(rays)):
-        ray = (rays[r, 0], rays[r, 1], rays[r, 2])
-        inverse = (1 / ray[0], 1 / ray[1], 1 / ray[2])
-        best, hit, hit_axis = (-origin[2] * inverse[2] if ray[2] < 0 else math.inf), -1, 2
-        for group in range(len(groups)):
-            if _enter_box(groups, group, origin, inverse)[0] >= best:
-                continue
-            for n in range(group * GROUP, min((group + 1) * GROUP, len(solids))):
-                distance, axis = _enter_box(solids, n, origin, inverse)
-                if distance < best and solids[n, MATERIAL] >= POLE:
-                    distance = _enter_round(solids, n, origin, ray)
-                if distance < best:
-                    best, hit, hit_axis = distance, n, axis
-        metres = best * math.sqrt(ray[0] ** 2 + ray[1] ** 2 + ray[2] ** 2)
-        if metres > HORIZON:
-            colors[r], distances[r] = _sky(ray, weather), math.inf
+    spread: float,
+    radiance: Float32[np.ndarray, "ray 3"],
+    distances: Float64[np.ndarray, " ray"],
+) -> None:
+    """Fill in each ray's radiance, and how many of its own lengths it travels: infinity for the sky.
+
+    `roads` and `lights` hold one record each. `spread` is a pixel's angle; at 0, nothing is shaded.
+    """
+    road, light, stack = roads[0], lights[0], np.empty(_STACK, np.int64)
+    sun, sunlight, ambient = _vector(light.sun), _vector(light.sunlight), _vector(light.ambient)
+    for number in range(len(rays)):
+        given = (rays[number, 0], rays[number, 1], rays[number, 2])
+        ray = unit(given)
+        metres, hit = _trace(solids, nodes, stack, origin, ray, _enter_ground(profile, origin, ray), np.bool_(False))
+        distances[number] = metres / dot(given, ray) if metres < HORIZON else math.inf
+        if spread == 0:
             continue
-        point = (origin[0] + best * ray[0], origin[1] + best * ray[1], origin[2] + best * ray[2])
-        own = _ground(point[0], point[1], metres) if hit < 0 else _surface(solids, hit, hit_axis, point)
-        haze, distances[r] = metres / HORIZON, best
-        for k in range(3):
-            colors[r, k] = min(own[k] * (1 - haze) + (0.84, 0.88, 0.93)[k] * haze, 1.0)
-    return colors, distances
+        if metres >= HORIZON:
+            radiance[number, 0], radiance[number, 1], radiance[number, 2] = _sky(light, ray)
+            continue
+
+        point, footprint, clearance = along(origin, ray, metres), metres * spread + 1e-4, 0.03
+        if hit < 0:
+            normal = (0.0, 0.0, 1.0)
+            color, gloss, glow = ground(road, point[0], point[1], footprint)
+        else:
+            solid = solids[hit]
+            own_point = local(solid, point)
+            own_normal = normal_of(solid, own_point)
+            normal = _world_normal(solid, point, own_normal)
+            color, gloss, glow = surface(solid, road, point, own_point, own_normal, footprint)
+            if solid.shape == CROWN:
+                clearance = 3 * solid.style[LEAF]
+
+        lit = along(times(ambient, 0.65 + 0.35 * normal[2]), sunlight, 0.04 * (1 - normal[2]))
+        facing = dot(normal, sun)
+        if facing > 0 and sunlight[0] > 0:
+            start = along(along(point, normal, 0.02), sun, clearance)
+            if _trace(solids, nodes, stack, start, sun, 120.0, np.bool_(True))[1] < 0:
+                lit = along(lit, sunlight, facing)
+        glow *= light.lamps
+        seen = (color[0] * (lit[0] + glow), color[1] * (lit[1] + glow), color[2] * (lit[2] + 0.7 * glow))
+        if gloss > 0:
+            fresnel = 0.07 + 0.7 * (1 - abs(dot(ray, normal))) ** 4
+            seen = mix(seen, _mirrored(light, point, ray, normal), gloss * fresnel)
+        seen = mix(_vector(light.horizon), seen, math.exp(-metres / light.visibility))
+        radiance[number, 0], radiance[number, 1], radiance[number, 2] = seen
