@@ -8,7 +8,7 @@ from typing import Literal
 @dataclass
 class DataConfig:
     data: Path | None = None
-    """The dataset's folder. NAME is also looked for as data/NAME, and `nuscenes` in NUSCENES_ROOT."""
+    """The dataset's folder, or a drives.json. NAME is also looked for as data/NAME, and `nuscenes` in NUSCENES_ROOT."""
     version: str | None = None
     """The folder of tables, such as v1.0-mini. Needed only if there are several."""
     resolution: tuple[int, int] | None = None
@@ -18,7 +18,7 @@ class DataConfig:
     bin_length: float = 3.2
     """Metres from a bin's start to its end, at least."""
     depth_reference: Literal["auto", "lidar", "metric3d", "none"] = "auto"
-    """What supervises depth. `auto` is LiDAR, or Metric3D-v2 for Omni-Scene's release."""
+    """What supervises depth. `auto` is LiDAR where the data has it, and else Metric3D-v2's labels."""
     labels: Path | None = None
     """The --output of `vggd label`, if it was given one."""
     masks: Path | None = None
@@ -29,6 +29,10 @@ class DataConfig:
     """Threads that read bins ahead."""
     cameras: tuple[str, ...] = ()
     """The cameras to use, by name. By default all."""
+    odd_rig: bool = False
+    """Take the calibration as it is, though no ordinary vehicle would have it."""
+    lone_scene: Literal["hold-out", "both"] = "hold-out"
+    """A dataset of one scene holds out the last fifth of its path, or is both train and val and so scores a fit."""
 
 
 @dataclass

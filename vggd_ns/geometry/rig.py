@@ -29,11 +29,11 @@ class RigFrame:
     def of(cameras: Cameras, up: Direction | None = None, forward: Direction | None = None) -> "RigFrame":
         """By default up is the cameras' mean up, and forward the first camera's heading."""
         rotations = cameras.rotations.cpu()
-        z = -rotations[:, :, 1].mean(0) if up is None else _unit(up, "up")
+        z = -rotations[:, :, 1].mean(0) if up is None else unit(up, "up")
         if z.norm() < 0.1:
             raise VggdError("The cameras' up directions cancel out. Pass `up`, the world's up direction.")
         z = z / z.norm()
-        x = rotations[0, :, 2] if forward is None else _unit(forward, "forward")
+        x = rotations[0, :, 2] if forward is None else unit(forward, "forward")
         x = x - (x @ z) * z
         if x.norm() < 0.1:
             raise VggdError("Forward is parallel to up. Put a forward-facing camera first, or pass `forward`.")
@@ -53,7 +53,7 @@ class RigFrame:
         )
 
 
-def _unit(direction: Direction, name: str) -> Float[Tensor, "3"]:
+def unit(direction: Direction, name: str) -> Float[Tensor, "3"]:
     vector = torch.as_tensor(direction, dtype=torch.float64).cpu()
     if vector.shape != (3,) or not 0 < vector.norm() < torch.inf:
         raise VggdError(f"`{name}` must be three finite numbers, not all zero; got {vector.tolist()}.")
