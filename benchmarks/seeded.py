@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from vggd_ns.network.backbones.loading import DinoBackbone, VggtBackbone
+from vggd_ns.network.backbones.dino import DinoBackbone
+from vggd_ns.network.backbones.vggt import VggtBackbone
 from vggd_ns.network.dpt import DepthDpt
 
 Shapes = dict[str, tuple[int, ...]]
@@ -40,7 +41,8 @@ def tiny_dino_shapes() -> Shapes:
 
 
 def vgg_shapes() -> Shapes:
-    layers, widths = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28), (3, 64, 64, 128, 128, 256, 256, 256) + (512,) * 6
+    layers = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
+    widths = (3, 64, 64, 128, 128, 256, 256, 256) + (512,) * 6
     shapes: Shapes = {}
     for layer, inputs, outputs in zip(layers, widths, widths[1:]):
         shapes |= {f"features.{layer}.weight": (outputs, inputs, 3, 3), f"features.{layer}.bias": (outputs,)}

@@ -20,8 +20,7 @@ from vggd_ns.training.learner import Learner
 
 FUSED_AGAINST_PLAIN = """
 import torch
-from vggd_ns.network.heads.fused_sampling import FusedSampling
-from vggd_ns.network.heads.sampling import MemoryConfig, sample_and_mix
+from vggd_ns.network.heads.sampling import FusedSampling, MemoryConfig, sample_and_mix
 
 torch.manual_seed(0)
 inputs = torch.randn(9, 13, 3, 5), torch.rand(31, 3, 6, 2) * 17 - 2, torch.rand(31, 3, 6)

@@ -4,7 +4,8 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks import seeded
 from vggd_ns import VggdError
-from vggd_ns.network.backbones.loading import BackboneConfig, load_backbone
+from vggd_ns.network.backbones.loading import BackboneConfig, default_weights, load_backbone
+from vggd_ns.network.backbones.transformer import Block
 from vggd_ns.network.dpt import DepthDpt
 from vggd_ns.support import hub
 from vggd_ns.training.recipes import lite
@@ -40,38 +41,51 @@ def test_our_vggt_reproduces_the_reference_outputs(size, real_data, tmp_path):
             torch.testing.assert_close(head.fuse(levels, aspect=2), truth["dpt_fused"][views], atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("registers", [4, 0])
 @torch.no_grad()
-def test_published_dinov2_matches_the_implementation_in_transformers():
+def test_published_dinov2_matches_the_implementation_in_transformers(registers):
     from transformers import Dinov2WithRegistersConfig, Dinov2WithRegistersModel
 
-    config = lite().network.backbone
+    config = lite().network.backbone if registers else BackboneConfig("dinov2", "timm/vit_small_patch14_dinov2.lvd142m")
     stored = load_file(hub.fetch(config.weights, "model.safetensors", ""))
+    # Also for no registers: this class resizes the position table as timm does.
     theirs = Dinov2WithRegistersModel(
-        Dinov2WithRegistersConfig(hidden_size=384, num_attention_heads=6, patch_size=14, image_size=518)
+        Dinov2WithRegistersConfig(
+            hidden_size=384, num_attention_heads=6, patch_size=14, image_size=518, num_register_tokens=registers
+        )
     )
-    stored["pos_embed"] = torch.cat([torch.zeros(1, 1, 384), stored["pos_embed"]], dim=1)
+    if registers:
+        stored["pos_embed"] = torch.cat([torch.zeros(1, 1, 384), stored["pos_embed"]], dim=1)
+    else:
+        stored["reg_token"] = torch.zeros(1, 0, 384)
     names = ["cls_token", None, "pos_embed", "reg_token", "patch_embed.proj.weight", "patch_embed.proj.bias"]
     values = [torch.zeros(1, 384) if name is None else stored[name] for name in names]
     for block in (f"blocks.{number}." for number in range(12)):
         values += [stored[block + "norm1.weight"], stored[block + "norm1.bias"]]
-        values += [
-            part
-            for pair in zip(*(stored[f"{block}attn.qkv.{kind}"].chunk(3) for kind in ("weight", "bias")))
-            for part in pair
-        ]
+        for pair in zip(stored[block + "attn.qkv.weight"].chunk(3), stored[block + "attn.qkv.bias"].chunk(3)):
+            values += pair
         rest = "attn.proj.weight attn.proj.bias ls1.gamma norm2.weight norm2.bias "
         rest += "mlp.fc1.weight mlp.fc1.bias mlp.fc2.weight mlp.fc2.bias ls2.gamma"
         values += [stored[block + name] for name in rest.split()]
-    theirs.load_state_dict(
-        dict(zip(theirs.state_dict(), [*values, stored["norm.weight"], stored["norm.bias"]], strict=True))
-    )
+    values += [stored["norm.weight"], stored["norm.bias"]]
+    theirs.load_state_dict(dict(zip(theirs.state_dict(), values, strict=True)))
 
     images = torch.rand(2, 3, 56, 98, generator=torch.Generator().manual_seed(0))
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    expected = theirs.eval()((images - mean) / deviation).last_hidden_state[:, 5:]
-    torch.testing.assert_close(
-        load_backbone(config).backbone(images, 1).geometry[-1].flatten(1, 2), expected, atol=1e-3, rtol=0
-    )
+    expected = theirs.eval()((images - mean) / deviation).last_hidden_state[:, 1 + registers :]
+    ours = load_backbone(config).backbone(images, 1).geometry[-1].flatten(1, 2)
+    torch.testing.assert_close(ours, expected, atol=1e-3, rtol=0)
+
+
+@torch.no_grad()
+def test_our_block_matches_timms():
+    from timm.models.vision_transformer import Block as TheirBlock
+
+    torch.manual_seed(0)
+    theirs, ours = TheirBlock(32, 4, qkv_bias=True, init_values=0.7), Block(32, 4, eps=1e-5)
+    ours.load_state_dict(theirs.state_dict())
+    tokens = torch.randn(2, 9, 32)
+    torch.testing.assert_close(ours(tokens), theirs(tokens), atol=1e-5, rtol=0)
 
 
 def test_unused_heads_are_ignored_and_the_checksum_ignores_precision(tiny_vggt, tmp_path):
@@ -97,14 +111,48 @@ def test_loading_is_strict(tiny_vggt, tiny_dino, tmp_path):
             load(path)
 
 
-def test_a_hub_id_is_downloaded_and_a_refusal_gives_the_way_to_get_it(tiny_vggt, monkeypatch):
-    def download(repository, filename):
-        if (repository, filename) != ("facebook/VGGT-1B-Commercial", "model.safetensors"):
-            raise PermissionError
-        return tiny_vggt
+def test_the_variable_gives_a_new_run_its_default_only_if_it_is_of_that_kind(tiny_vggt, tiny_dino, monkeypatch):
+    vggt, dino = BackboneConfig(), lite().network.backbone
+    for variable, expected in (
+        (str(tiny_vggt), (str(tiny_vggt), dino.weights)),
+        (str(tiny_dino), (vggt.weights, str(tiny_dino))),
+        ("facebook/VGGT-1B-Commercial", ("facebook/VGGT-1B-Commercial", dino.weights)),
+        ("", (vggt.weights, dino.weights)),
+    ):
+        monkeypatch.setenv("VGGD_BACKBONE", variable)
+        assert (default_weights(vggt), default_weights(dino)) == expected
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
-    assert load("facebook/VGGT-1B-Commercial").backbone.fingerprint == load(tiny_vggt).backbone.fingerprint
-    with pytest.raises(VggdError, match=r"huggingface.co/facebook/VGGT-1B .*accept its licence.*VGGD_BACKBONE"):
-        load("facebook/VGGT-1B")
+
+def test_named_weights_beat_the_variable_and_a_stored_model_finds_its_own(tiny_vggt, tiny_dino, tmp_path, monkeypatch):
+    checksum, other = load(tiny_dino, "dinov2").backbone.fingerprint, tmp_path / "other.safetensors"
+    save_file({name: tensor + 1 for name, tensor in load_file(tiny_dino).items()}, other)
+    moved = tmp_path / "moved.safetensors"
+
+    def found(weights, variable, **stored):
+        monkeypatch.setenv("VGGD_BACKBONE", str(variable))
+        return load_backbone(BackboneConfig("dinov2", str(weights)), **stored).backbone.fingerprint
+
+    assert found(tiny_dino, other) == checksum != found(other, tiny_dino)
+    with pytest.raises(VggdError, match="There is no"):
+        found(moved, tiny_dino)
+    for weights, variable in ((moved, tiny_dino), (other, tiny_dino), (tiny_dino, other), (tiny_dino, tiny_vggt)):
+        assert found(weights, variable, checksum=checksum) == checksum
+    with pytest.raises(VggdError, match=r"(?s)trained on other backbone weights.*There is no"):
+        found(moved, other, checksum=checksum)
+
+
+def test_an_unknown_kind_is_refused_and_an_import_path_runs_nothing_without_trust(tmp_path, monkeypatch):
+    (tmp_path / "stranger.py").write_text("import pathlib\npathlib.Path(__file__).with_name('ran').touch()\nNet = 3")
+    monkeypatch.syspath_prepend(tmp_path)
+    for kind, cause in (("dino", "Did you mean 'dinov2'"), ("stranger:Net", "--trust-code")):
+        with pytest.raises(VggdError, match=cause):
+            load_backbone(BackboneConfig(kind))
+    assert not (tmp_path / "ran").exists()
+    for kind, cause in (
+        ("stranger:Net", "not a backbone"),
+        ("stranger:Nett", "mean 'Net'"),
+        ("no.such:A", "PYTHONPATH"),
+    ):
+        with pytest.raises(VggdError, match=cause):
+            load_backbone(BackboneConfig(kind), trust_code=True)
+    assert (tmp_path / "ran").exists()

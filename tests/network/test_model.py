@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,9 @@ from tests.tiny import tiny_recipe
 from vggd_ns import VggdError, render
 from vggd_ns.geometry import Cuboid, Views
 from vggd_ns.network import NetworkConfig, Vggd
-from vggd_ns.network.heads.deformable import sights
+from vggd_ns.network.heads.composer import BoundsConfig, Composer
+from vggd_ns.network.heads.deformable import ImageAttention, sights
+from vggd_ns.network.heads.norm import ByReductions, GroupNorm
 from vggd_ns.network.heads.sampling import sample_and_mix
 from vggd_ns.network.heads.triplane import Grid
 from vggd_ns.network.heads.volume import VolumeHead, VolumeHeadConfig
@@ -60,23 +63,96 @@ def test_depth_scales_with_the_focal_length(tiny_vggt):
     torch.testing.assert_close(ratio, torch.full_like(ratio, 2), atol=0.01, rtol=0)
 
 
-def test_outputs_stay_bounded_whatever_the_weights(tiny_vggt):
-    network = Vggd.build(tiny_recipe(tiny_vggt).network, CPU).eval()
+OTHER_BOUNDS = BoundsConfig(
+    depth=(2, 50),
+    pixel_shift=1.5,
+    pixel_slide=0.1,
+    pixel_sizes=(0.2, 1, 3),
+    voxel_offset=0.5,
+    voxel_sizes=(0.1, 0.2, 0.3),
+)
+
+
+@pytest.mark.parametrize("bounds", [BoundsConfig(), OTHER_BOUNDS])
+@pytest.mark.parametrize("end", [0, -1])
+@torch.no_grad()
+def test_extreme_raw_outputs_land_on_the_stored_bounds(tiny_vggt, bounds, end):
+    network, views = Vggd.build(replace(tiny_recipe(tiny_vggt).network, bounds=bounds), CPU).eval(), smooth_views(1)
+    sign = 1 if end else -1
     for layer in (network.neck.geometry.output[2], network.pixel_head.output, network.volume_head.decoder[-1]):
-        layer.weight.data *= 1e5
-    scene = network(smooth_views())
-    assert scene.depth.min() >= 0.49 and scene.depth.max() <= 420
-    gaussians = scene.gaussians()
-    assert gaussians.scales.min() > 1e-4 and gaussians.scales.max() < 300 and gaussians.means.abs().max() < 1000
+        layer.bias.fill_(sign * 200)
+    scene, grid = network(views), network.volume_head.grid
+
+    def equal(values, expected):
+        torch.testing.assert_close(values, torch.as_tensor(expected).float().expand_as(values), rtol=1e-3, atol=0)
+
+    equal(scene.depth, bounds.depth[end])
+    (pixels,), (z,) = views.cameras.project(scene.pixel.means)
+    centres = torch.cartesian_prod(torch.arange(32), torch.arange(48)).flip(-1) + 0.5
+    equal(pixels - centres, sign * bounds.pixel_shift)
+    equal(z, bounds.depth[end] * math.exp(sign * bounds.pixel_slide))
+    equal(scene.pixel.scales * float(views.cameras.focal.mean()) / z[:, None], bounds.pixel_sizes[end])
+    voxel = torch.tensor(grid.voxel_size)
+    offsets = scene.volume.means.view(*grid.counts, -1, 3) - grid.centres(CPU)[..., None, :]
+    equal(offsets / voxel, sign * bounds.voxel_offset)
+    equal(scene.volume.scales / voxel, bounds.voxel_sizes[end])
+
+
+@torch.no_grad()
+def test_an_untrained_network_gives_the_stored_start_values(tiny_dino):
+    bounds = replace(OTHER_BOUNDS, pixel_opacity_logit=0, voxel_opacity=0.3, shell_distance=90, shell_opacity=0.6)
+    scene = Vggd.build(replace(tiny_recipe(tiny_dino).network, bounds=bounds), CPU)(smooth_views())
+    parts = (scene.pixel, scene.volume, scene.shell)
+    assert [float(part.opacities.mean()) for part in parts] == pytest.approx([0.5, 0.3, 0.6], abs=0.02)
+    assert scene.shell.means.norm(dim=1).numpy() == pytest.approx(90, abs=0.01)
+
+
+@pytest.mark.parametrize("wrong", [{"depth": (5, 1)}, {"voxel_opacity": 1}, {"pixel_sizes": (1, math.nan, 2)}])
+def test_bounds_that_make_no_sense_are_refused(wrong):
+    with pytest.raises(VggdError, match=f"bounds.{next(iter(wrong))} must meet"):
+        Vggd.build(NetworkConfig(bounds=BoundsConfig(**wrong)), CPU)
+
+
+@pytest.mark.parametrize("single_group", [True, False])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.015)])
+def test_the_gpus_group_norm_matches_torchs_in_values_and_gradients(single_group, dtype, tolerance):
+    torch.manual_seed(0)
+    norm = GroupNorm(16, single_group)
+    torch.nn.init.normal_(norm.weight, mean=1)
+    torch.nn.init.normal_(norm.bias)
+    maps = (torch.randn(3, 16, 9, 11) + torch.randn(3, 16, 1, 1) + 1).to(dtype, memory_format=torch.channels_last)
+    inputs = (maps.requires_grad_(), norm.weight, norm.bias)
+    seed = (torch.randn_like(maps) + 0.5 * maps.detach()).float()
+    ours = ByReductions.apply(*inputs, norm.num_groups, norm.eps)
+    theirs = torch.nn.functional.group_norm(maps.float().contiguous(), norm.num_groups, *inputs[1:], norm.eps)
+    assert ours.dtype == dtype and ours.is_contiguous(memory_format=torch.channels_last)
+    found, expected = ([own, *torch.autograd.grad(own.float(), inputs, seed)] for own in (ours, theirs))
+    for a, b in zip(found, expected, strict=True):
+        assert (a.float() - b.float()).norm() < tolerance * b.float().norm()
+
+
+@torch.no_grad()
+def test_a_cell_never_reads_a_camera_that_does_not_see_it():
+    """The cameras' maps are stacked, so a far offset could reach a neighbour's."""
+    torch.manual_seed(0)
+    grid, cameras = Grid(Cuboid((-8, -8, -4), (8, 8, 4)), (8, 8, 4)), ring(2, 6, 8)
+    attention = ImageAttention(8, 4, (4, 4, 4), MemoryConfig())
+    attention.offsets[0].bias.mul_(3)
+    planes, features = [torch.randn(*grid.shape(plane), 8) for plane in range(3)], torch.randn(2, 6, 8, 8)
+    together = attention(planes, features, sights(grid, (4, 4, 4), cameras))[0].flatten(0, 1)
+    for view in range(2):
+        seen = sights(grid, (4, 4, 4), cameras[view])
+        alone = attention(planes, features[view : view + 1], seen)[0].flatten(0, 1)
+        assert len(seen[0].cells) > 4
+        torch.testing.assert_close(together[seen[0].cells], alone[seen[0].cells], atol=1e-4, rtol=0)
 
 
 def test_views_inform_each_other_in_the_pixel_head(tiny_dino):
     network, views = Vggd.build(tiny_recipe(tiny_dino).network, CPU), smooth_views()
     darker = replace(views, images=views.images * torch.tensor([1, 1, 0.1])[:, None, None, None])
     first, second = network(views), network(darker)
-    assert torch.allclose(first.depth[0], second.depth[0]) and not first.pixel.scales[:100].equal(
-        second.pixel.scales[:100]
-    )
+    assert first.depth[0].equal(second.depth[0])
+    assert (first.pixel.scales[:100] / second.pixel.scales[:100]).log().abs().max() > 1e-4
 
 
 def test_masked_pixels_give_no_gaussian_and_change_none(network):
@@ -97,8 +173,9 @@ def test_masked_pixels_give_no_gaussian_and_change_none(network):
 def test_the_untrained_volume_is_faint_and_has_a_gradient(config, size):
     """Each method's grid, at that method's image size."""
     torch.manual_seed(0)
-    head, views = VolumeHead(config, 4, MemoryConfig()), smooth_views(1, *size)
-    drawn = render(head(torch.randn(1, 4, *size), torch.full((1, *size), 10.0), views), views.cameras)
+    head, views = VolumeHead(config, 4, MemoryConfig(), Composer(BoundsConfig())), smooth_views(1, *size)
+    gaussians = head(torch.randn(1, 4, *size), torch.full((1, *size), 10.0), views, head.sights(views.cameras))
+    drawn = render(gaussians, views.cameras)
     assert 0 < drawn.alpha.mean() < 0.15
     (drawn.rgb - views.images).square().mean().backward()
     assert head.cells[0].grad.norm() > 0 and head.seeds[0].weight.grad.norm() > 0
@@ -117,7 +194,7 @@ def test_points_seed_the_cells_that_they_lie_in():
 
 def test_a_camera_sees_only_the_cells_before_it():
     grid = Grid(Cuboid((-8, -8, -1), (8, 8, 1)), (8, 8, 2))
-    seen = grid.centres(CPU)[:, :, 0].flatten(0, 1)[sights(grid, (2, 2, 2), ring(1))[0][0].cells]
+    seen = grid.centres(CPU)[:, :, 0].flatten(0, 1)[sights(grid, (2, 2, 2), ring(1))[0].cells]
     assert len(seen) > 4 and (seen[:, 0] > seen[:, 1].abs()).all()
 
 

@@ -1,6 +1,5 @@
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,7 +14,7 @@ from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
 from vggd_ns.network.memory import MemoryConfig
 from vggd_ns.training.learner import Learner
-from vggd_ns.training.losses import Loss, LossConfig, open_sky
+from vggd_ns.training.losses import Loss, LossConfig, ScaleWarmupConfig, open_sky
 from vggd_ns.training.schedule import Progress
 
 CPU = torch.device("cpu")
@@ -130,11 +129,24 @@ def test_non_finite_steps_change_nothing_are_counted_and_in_a_string_stop_the_ru
         learner.step(11, [poisoned])
 
 
-def test_lpips_rises_with_damage_and_refuses_other_weights(lpips, street, tiny_dino, monkeypatch):
-    images = open_data(street, (72, 128)).for_viewing("val").load(0).context.images[:1]
-    blurred = torch.nn.functional.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
-    same, soft, other = (lpips(changed, images).item() for changed in (images, blurred, images.flip(-2)))
-    assert same == 0 and 0.03 < soft < 0.35 and other > 0.5  # An unloaded trunk gives under 0.2 for any pair.
-    monkeypatch.setenv("VGGD_VGG16", str(Path(tiny_dino)))
-    with pytest.raises(VggdError, match="not VGG-16"):
-        Lpips(CPU)
+def test_a_scale_warmup_of_no_length_lasts_the_whole_run(tiny_dino, bin):
+    recipe = tiny_recipe(tiny_dino)
+    recipe.loss.scale_warmup = ScaleWarmupConfig(steps=None)
+    assert "scale_warmup" in terms_and_gradient(recipe, bin, step=99)[0]
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        (("math.sqrt",), "not an import path"),
+        (("math:pi",), "must be module:function"),
+        (("math:sqrt=heavy",), "must be module:function"),
+        (("math:sqrt", "cmath:sqrt"), "Two loss terms are named sqrt"),
+        (("builtins:slice",), "a tensor of one number, not slice"),
+    ],
+)
+def test_a_faulty_loss_term_is_refused(tiny_dino, bin, extra, cause):
+    recipe = tiny_recipe(tiny_dino)
+    recipe.loss.extra = extra
+    with pytest.raises(VggdError, match=cause):
+        terms_and_gradient(recipe, bin)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.support.errors import VggdError
+from vggd_ns.support.transfers import upload, upload_like
 
 MAX_SIDE = 16_384
 
@@ -93,6 +94,8 @@ class Cameras:
         return len(self.camera_to_world)
 
     def __getitem__(self, index: int | slice | list[int] | Tensor) -> "Cameras":
+        if isinstance(index, list) and index:
+            index = upload(torch.tensor(index), self.device)
         return self.with_(
             intrinsics=self.intrinsics[index].reshape(-1, 3, 3),
             camera_to_world=self.camera_to_world[index].reshape(-1, 4, 4),
@@ -130,7 +133,9 @@ class Cameras:
         return invert(self.camera_to_world)
 
     def to(self, device: torch.device | str) -> "Cameras":
-        return self.with_(intrinsics=self.intrinsics.to(device), camera_to_world=self.camera_to_world.to(device))
+        return self.with_(
+            intrinsics=upload(self.intrinsics, device), camera_to_world=upload(self.camera_to_world, device)
+        )
 
     def resized(self, height: int, width: int) -> "Cameras":
         intrinsics = self.intrinsics.clone()
@@ -140,11 +145,11 @@ class Cameras:
 
     def transformed(self, old_to_new: Float[Tensor, "4 4"]) -> "Cameras":
         """The same cameras, in another world frame."""
-        return self.with_(camera_to_world=old_to_new.to(self.camera_to_world) @ self.camera_to_world)
+        return self.with_(camera_to_world=upload_like(old_to_new, self.camera_to_world) @ self.camera_to_world)
 
     def shifted(self, offset: Float[Tensor, "3"]) -> "Cameras":
         pose = self.camera_to_world.clone()
-        pose[:, :3, 3] += offset.to(pose)
+        pose[:, :3, 3] += upload_like(offset, pose)
         return self.with_(camera_to_world=pose)
 
     def rays(self) -> Float[Tensor, "view height width 3"]:
@@ -156,16 +161,19 @@ class Cameras:
         return x[:, None, :, None] * right + (y[:, :, None, None] * down + forward)
 
     def unproject(self, depth: Float[Tensor, "view height width"]) -> Float[Tensor, "view height width 3"]:
-        return self.positions.to(depth)[:, None, None] + depth[..., None] * self.rays()
+        cameras = self.to(depth.device)
+        return cameras.positions.to(depth)[:, None, None] + depth[..., None] * cameras.rays()
 
     def project(
         self, points: Float[Tensor, "point 3"], nearest: float = 1e-5
     ) -> tuple[Float[Tensor, "view point 2"], Float[Tensor, "view point"]]:
         """Pixel positions (x, y) and camera z. Points nearer than `nearest` are placed as if at that depth."""
+        cameras = self.to(points.device)
         with torch.autocast(points.device.type, enabled=False):
-            local = (points - self.positions.to(points)[:, None]) @ self.rotations.to(points)
+            local = (points - cameras.positions.to(points)[:, None]) @ cameras.rotations.to(points)
         on_plane = local[..., :2] / local[..., 2:].clamp(min=nearest)
-        return on_plane * self.focal.to(points)[:, None] + self.principal_point.to(points)[:, None], local[..., 2]
+        pixels = on_plane * cameras.focal.to(points)[:, None] + cameras.principal_point.to(points)[:, None]
+        return pixels, local[..., 2]
 
 
 def _matrices(values: Any, side: int, name: str) -> Float[Tensor, "view side side"]:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
+
+from vggd_ns.support.transfers import constant
 
 
 @dataclass
@@ -18,5 +19,5 @@ class Cuboid:
 
     def inside(self, points: Float[Tensor, "*batch 3"]) -> Bool[Tensor, "*batch"]:
         """Faces count as inside."""
-        low, high = torch.tensor((self.low, self.high), device=points.device)
+        low, high = constant((self.low, self.high), points)
         return ((points >= low) & (points <= high)).all(dim=-1)

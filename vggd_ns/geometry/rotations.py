@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from vggd_ns.support.transfers import upload_like
+
 
 def quaternion_to_matrix(quaternions: Float[Tensor, "*batch 4"]) -> Float[Tensor, "*batch 3 3"]:
     w, x, y, z = F.normalize(quaternions, dim=-1).unbind(-1)
@@ -34,14 +36,16 @@ def rotate_quaternions(
     rotation: Float[Tensor, "*batch 3 3"], quaternions: Float[Tensor, "*batch gaussian 4"]
 ) -> Float[Tensor, "*batch gaussian 4"]:
     """Apply `rotation` after each quaternion's own."""
-    w, x, y, z = matrix_to_quaternion(rotation).to(quaternions).unbind(-1)
+    w, x, y, z = upload_like(matrix_to_quaternion(rotation), quaternions).unbind(-1)
     rows = ((w, x, y, z), (-x, w, z, -y), (-y, -z, w, x), (-z, y, -x, w))
     return quaternions @ torch.stack([torch.stack(row, dim=-1) for row in rows], dim=-2)
 
 
 def rigid(rotation: Float[Tensor, "*batch 3 3"], translation: Float[Tensor, "*batch 3"]) -> Float[Tensor, "*batch 4 4"]:
     pose = rotation.new_zeros(*rotation.shape[:-2], 4, 4)
-    pose[..., :3, :3], pose[..., :3, 3], pose[..., 3, 3] = rotation, translation, 1
+    pose[..., :3, :3] = rotation
+    pose[..., :3, 3] = translation
+    pose[..., 3, 3].fill_(1)
     return pose
 
 

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from vggd_ns.geometry.cameras import Cameras
+from vggd_ns.support.transfers import beside_compute, upload
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +52,11 @@ class Views:
         return len(self.images)
 
     def __getitem__(self, index: slice | list[int]) -> "Views":
-        return self.map(lambda tensor: tensor[index], self.cameras[index])
+        chosen = upload(torch.tensor(index), self.images.device) if isinstance(index, list) and index else index
+        return self.map(lambda tensor: tensor[chosen], self.cameras[index])
 
     def to(self, device: torch.device | str) -> "Views":
-        return self.map(lambda tensor: tensor.to(device), self.cameras.to(device))
+        return self.map(lambda tensor: upload(tensor, device), self.cameras.to(device))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,3 +85,13 @@ class Bin:
 
     def to(self, device: torch.device | str) -> "Bin":
         return self.map(lambda views: views.to(device))
+
+    def sent_ahead(self, device: torch.device) -> "Bin":
+        """`to`, for a loader's thread: the upload runs while a GPU computes earlier bins."""
+        if device.type != "cuda":
+            return self
+        with beside_compute(device) as uploaded:
+            bin = self.to(device)
+            for views in (bin.start, bin.context, bin.end):
+                uploaded += [*views._maps().values(), views.cameras.intrinsics, views.cameras.camera_to_world]
+        return bin

@@ -1,10 +1,12 @@
-"""Scores as the Omni-Scene benchmark defines them. Masks keep the car's body out."""
+"""Scores as the Omni-Scene benchmark defines them. Masks keep the car's body out.
+
+torchmetrics is imported where it is used, since that takes seconds and every nerfstudio command imports this.
+"""
 
 import math
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
@@ -22,37 +24,55 @@ def _mean(values: Pixels, masks: Masks) -> Float[Tensor, " view"]:
 
 def psnr(images: Images, truth: Images, masks: Masks) -> Float[Tensor, " view"]:
     """Identical images score 100."""
-    return -10 * _mean((images - truth).square().mean(1), masks).clamp(min=1e-10).log10()
+    from torchmetrics.functional.image import peak_signal_noise_ratio
+
+    kept = masks[:, None]
+    whole = peak_signal_noise_ratio(images * kept, truth * kept, data_range=1.0, reduction="none", dim=(1, 2, 3))
+    share_kept = masks.sum((1, 2)).clamp(min=1) / masks[0].numel()
+    return (whole + 10 * share_kept.log10()).clamp(max=100)
 
 
 def ssim(images: Images, truth: Images, masks: Masks) -> Float[Tensor, " view"]:
     """scikit-image's, with Gaussian weights: an 11-pixel window, sample covariance, and the border left out."""
-    x, y = (
-        (part * masks[:, None]).double() for part in (images, truth)
-    )  # A GPU's float32 convolutions round too much.
-    window = (-(torch.arange(-_RADIUS, _RADIUS + 1).to(x) ** 2) / (2 * 1.5**2)).softmax(0).view(1, 1, -1)
-    maps = torch.stack([x, y, x * x + y * y, x * y])
-    for _ in range(2):
-        maps = F.conv1d(maps.reshape(-1, 1, maps.shape[-1]), window).view(*maps.shape[:-1], -1).mT
-    mean_x, mean_y, squares, product = maps
-    sample, power = 121 / 120, mean_x**2 + mean_y**2
+    x = (images * masks[:, None]).double()  # The variances are small differences of large sums.
+    y = (truth * masks[:, None]).double()
+    mean_x, mean_y, squares, product = map(_blurred, (x, y, x * x + y * y, x * y))
+    sample = 121 / 120
+    power = mean_x**2 + mean_y**2
     brightness = (2 * mean_x * mean_y + 0.01**2) / (power + 0.01**2)
     structure = (2 * sample * (product - mean_x * mean_y) + 0.03**2) / (sample * (squares - power) + 0.03**2)
     return _mean((brightness * structure).mean(1), masks[:, _RADIUS:-_RADIUS, _RADIUS:-_RADIUS]).float()
 
 
+def _blurred(maps: Images) -> Float[Tensor, "view 3 inner_height inner_width"]:
+    """As a sum of shifted maps, since a float64 convolution holds a copy for each weight."""
+    weights = [math.exp(-(offset**2) / (2 * 1.5**2)) for offset in range(-_RADIUS, _RADIUS + 1)]
+    for axis in (2, 3):
+        length = maps.shape[axis] - 2 * _RADIUS
+        total = torch.zeros_like(maps.narrow(axis, 0, length))
+        for start, weight in enumerate(weights):
+            total.add_(maps.narrow(axis, start, length), alpha=weight / sum(weights))
+        maps = total
+    return maps
+
+
 def depth_errors(depth: Pixels, lidar: Pixels, masks: Masks) -> tuple[float, float] | None:
     """AbsRel and the share within a factor of 1.25, with no scale alignment. None without a return under 80 m."""
+    from torchmetrics.functional import mean_absolute_percentage_error
+
     valid = masks & (lidar > 0) & (lidar < MAX_LIDAR_DEPTH)
     if not valid.any():
         return None
-    ratio = depth[valid] / lidar[valid]
-    return float((ratio - 1).abs().mean()), float(((ratio < 1.25) & (ratio > 1 / 1.25)).float().mean())
+    predicted, measured = depth[valid], lidar[valid]
+    ratio = predicted / measured
+    close = (ratio < 1.25) & (ratio > 1 / 1.25)
+    return float(mean_absolute_percentage_error(predicted, measured)), float(close.float().mean())
 
 
 def relative_depth(disparity: Pixels) -> Pixels:
     """PCC's reference: each view's inverse disparity, within a range of 50 to 1, spread over 0..1."""
-    low, high = disparity.amin((1, 2), keepdim=True), disparity.amax((1, 2), keepdim=True).clamp(min=1e-12)
+    low = disparity.amin((1, 2), keepdim=True)
+    high = disparity.amax((1, 2), keepdim=True).clamp(min=1e-12)
     depth = 1 / torch.maximum(disparity, high / (high / (low + 0.001)).clamp(max=50))
     depth = depth - depth.amin((1, 2), keepdim=True)
     return depth / depth.amax((1, 2), keepdim=True).clamp(min=1e-12)

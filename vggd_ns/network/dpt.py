@@ -8,15 +8,14 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from vggd_ns.network.layers import resize
+from vggd_ns.network.layers import Maps, resize
 from vggd_ns.support.errors import VggdError
-
-Maps = Float[Tensor, "view channel height width"]
 
 
 def _with_position(maps: Maps, aspect: float) -> Maps:
     channels, rows, columns = maps.shape[1:]
-    quarter, diagonal = math.ceil(channels / 4), math.hypot(aspect, 1)
+    quarter = math.ceil(channels / 4)
+    diagonal = math.sqrt(aspect**2 + 1)
     frequencies = 100 ** (-torch.arange(quarter, device=maps.device) / quarter)
 
     def code(count: int, span: float) -> Float[Tensor, "count half"]:
@@ -31,7 +30,8 @@ def _with_position(maps: Maps, aspect: float) -> Maps:
 class _ResidualUnit(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.conv1, self.conv2 = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+        self.conv1 = nn.Conv2d(width, width, 3, padding=1)
+        self.conv2 = nn.Conv2d(width, width, 3, padding=1)
 
     def forward(self, maps: Maps) -> Maps:
         maps = F.relu(maps)  # The shortcut carries this too: the published weights were trained so.

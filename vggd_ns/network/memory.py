@@ -31,6 +31,8 @@ class MemoryConfig:
         return torch.cat([self.run(function, *piece) for piece in pieces])
 
     def by_view(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+        return self.in_pieces(function, *tensors, size=1 if self.splits_views(tensors[0]) else len(tensors[0]))
+
+    def splits_views(self, maps: Tensor) -> bool:
         """A CPU holds float32 and gains nothing from a batch, so it takes one view at a time."""
-        single = self.recompute and tensors[0].device.type == "cpu"
-        return self.in_pieces(function, *tensors, size=1 if single else len(tensors[0]))
+        return self.recompute and maps.device.type == "cpu"

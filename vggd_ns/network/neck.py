@@ -1,21 +1,21 @@
 """The Dual-Path Neck: a geometry path that also predicts depth, and an appearance path."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from vggd_ns.geometry import Cameras
-from vggd_ns.network.backbones.loading import Pretrained, Tokens
-from vggd_ns.network.dpt import DepthDpt, Dpt, Maps
+from vggd_ns.network.backbones.base import Tokens
+from vggd_ns.network.backbones.loading import Pretrained
+from vggd_ns.network.dpt import DepthDpt, Dpt
+from vggd_ns.network.heads.composer import Composer
+from vggd_ns.network.layers import Maps
 from vggd_ns.network.memory import MemoryConfig
-
-NEAREST, FARTHEST = 0.5, 200.0
-"""The bounds of predicted depth, in metres."""
+from vggd_ns.network.road import Plane, Road, RoadConfig
 
 
 @dataclass
@@ -32,13 +32,17 @@ class NeckConfig:
     """The metres that the depth head's unit stands for. 1 gives it no scale (ablation SW1)."""
     canonical_focal: float = 316.0
     """Depth is predicted for this focal length, in pixels at the working size, and rescaled by each camera's own."""
+    road: RoadConfig = field(default_factory=RoadConfig)
 
 
 class DualPathNeck(nn.Module):
-    def __init__(self, config: NeckConfig, pretrained: Pretrained, memory: MemoryConfig) -> None:
+    def __init__(self, config: NeckConfig, pretrained: Pretrained, memory: MemoryConfig, composer: Composer) -> None:
         super().__init__()
-        self.config, self.memory = config, memory
-        backbone, widths = pretrained.backbone, (config.level_widths, config.fused_width)
+        self.config = config
+        self.memory = memory
+        self.composer = composer
+        backbone = pretrained.backbone
+        widths = (config.level_widths, config.fused_width)
         if pretrained.depth_head:
             self.geometry = DepthDpt.pretrained(pretrained.depth_head)
         else:
@@ -47,23 +51,27 @@ class DualPathNeck(nn.Module):
         self.guide = nn.Conv2d(4, self.channels, 3, padding=1) if config.guided_geometry else None
         self.appearance = Dpt(backbone.appearance_width, *widths, self.channels) if config.appearance_path else None
         self.detail = nn.Conv2d(3, self.channels, 3, padding=1) if config.appearance_path else None
+        self.road = Road(config.road, backbone.geometry_width, config.canonical_focal) if config.road.width else None
 
     def forward(
         self, tokens: Tokens, images: Maps, cameras: Cameras
     ) -> tuple[Float[Tensor, "view height width"], Maps]:
         """Depth in metres, and the sum of the two paths' features."""
         images = (2 * images - 1).contiguous(memory_format=torch.channels_last)
-        features = self.memory.by_view(partial(self.geometry, size=cameras.size), *tokens.geometry)
+        levels, plane = (tokens.geometry, None) if self.road is None else self.road(tokens.geometry, cameras)
+        features = self.memory.by_view(partial(self.geometry, size=cameras.size), *levels)
         if self.guide is not None:
             slope = (4 * cameras.rays()[:, None, ..., 2]).tanh()
             features = features + self.guide(torch.cat([images, slope], dim=1))
-        depth = self._metres(self.geometry.logs(features)[:, 0], cameras)
+        depth = self._metres(self.geometry.logs(features), cameras, plane)
         if self.appearance is not None and self.detail is not None:
             appearance = self.memory.by_view(partial(self.appearance, size=cameras.size), *tokens.appearance)
             features = features + appearance + self.detail(images)
         return depth, features
 
-    def _metres(self, raw: Float[Tensor, "view height width"], cameras: Cameras) -> Float[Tensor, "view height width"]:
+    def _metres(self, raw: Maps, cameras: Cameras, plane: Plane | None) -> Float[Tensor, "view height width"]:
         lens = cameras.focal.float().log().mean(-1) + math.log(self.config.street_depth / self.config.canonical_focal)
-        log_depth, low, high = raw + lens[:, None, None], math.log(NEAREST), math.log(FARTHEST)
-        return (low + F.softplus(log_depth - low, beta=4) - F.softplus(log_depth - high, beta=4)).exp()
+        log_depth = raw[:, 0] + lens[:, None, None]
+        if plane is not None:
+            log_depth = plane.blend(log_depth, choice=raw[:, 1])
+        return self.composer.depth(log_depth)

@@ -1,20 +1,22 @@
 """One optimiser step, on one process or many."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from vggd_ns.geometry import Bin
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
+from vggd_ns.network.attention import Attention, attention_kernel, require_attention
 from vggd_ns.support import ranks
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import digest
-from vggd_ns.training.losses import Loss, LossConfig
+from vggd_ns.training.losses import Loss, LossConfig, Terms
 from vggd_ns.training.schedule import Progress
 
 MAX_NON_FINITE_IN_A_ROW = 10
@@ -36,6 +38,10 @@ class TrainingConfig:
     """On every trained parameter."""
     max_gradient_norm: float = 1.0
     """The gradient is clipped as a whole."""
+    compile: bool = False
+    """Run the network through torch.compile, which fuses its norms. The first step then takes minutes."""
+    attention: Attention = "auto"
+    """A GPU's attention kernel. `python -m benchmarks.gpu` times each."""
 
     def total_bins(self) -> int:
         return max(self.bins_per_step, ranks.count())
@@ -65,52 +71,76 @@ class Learner:
         seed: int = 0,
         lpips: Lpips | None = None,
     ) -> None:
-        self.network, self.config, self.steps, self.seed = network, config, steps, seed
-        lpips = (lpips or Lpips(network.device)) if loss.lpips else None
-        self.loss = Loss(loss, network.config.volume.cuboid, lpips, network.config.dtype(network.device))
+        self.network = network
+        self.config = config
+        self.steps = steps
+        self.seed = seed
+        device = network.device
+        require_attention(config.attention, device, network.config.dtype(device))
+        if config.compile:
+            network.compile_stages()
+        lpips = (lpips or Lpips(device)) if loss.lpips else None
+        self.loss = Loss(loss, network.config.volume.cuboid, lpips, network.config.dtype(device))
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.AdamW(self.parameters, config.rate, weight_decay=config.weight_decay, fused=True)
+        on_gpu = device.type == "cuda"
+        self.optimizer = torch.optim.AdamW(
+            self.parameters, config.rate, weight_decay=config.weight_decay, fused=on_gpu, foreach=not on_gpu
+        )
         self.non_finite = self.non_finite_in_a_row = 0
 
     def step(self, step: int, bins: Sequence[Bin]) -> StepReport:
         """Learn from this rank's bins, one for each of its draws. A non-finite loss or gradient changes nothing."""
-        progress, device = Progress(step, self.steps), self.network.device
+        progress = Progress(step, self.steps)
         rate = progress.rate(self.config.rate, self.config.final_rate, self.config.warmup_steps)
-        self.network.train()
-        terms, ratio = defaultdict(lambda: torch.zeros((), device=device)), None
-        for draw, bin in zip(self.config.own_draws(step), bins, strict=True):
-            torch.manual_seed(int(digest(self.seed, draw)[:15], 16))  # so that resuming or more ranks change nothing
-            bin = bin.to(device)
-            context = bin.context
-            scene = self.network(context)
-            for name, value in self.loss.backward(scene, bin, progress, 1 / self.config.total_bins()).items():
-                terms[name] += value / len(bins)
-            if context.depth is not None:
-                ratio = (scene.depth.detach() / context.depth).masked_fill(context.depth <= 0, torch.nan).nanmedian()
-            del scene
-
-        for parameter in self.parameters:
-            if parameter.grad is None:  # Ranks must exchange the same tensors.
-                parameter.grad = torch.zeros_like(parameter)
+        gradients = self._zeroed_gradients()
+        with attention_kernel(self.config.attention):
+            terms, ratio = self._differentiate(bins, progress)
         total = torch.stack(list(terms.values())).sum()
-        ranks.add_up([total] + [parameter.grad for parameter in self.parameters if parameter.grad is not None])
-        norm = float(torch.nn.utils.clip_grad_norm_(self.parameters, self.config.max_gradient_norm))
-        if math.isfinite(norm) and total.isfinite():
+        ranks.add_up([total, *gradients])
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters, self.config.max_gradient_norm)
+
+        # Read together, so that a GPU is waited for once.
+        total, norm, ratio, *values = torch.stack([total, norm, ratio, *terms.values()]).tolist()
+        if math.isfinite(norm) and math.isfinite(total):
             self.optimizer.param_groups[0]["lr"] = rate
             self.optimizer.step()
             self.non_finite_in_a_row = 0
         else:
             self.non_finite += 1
             self.non_finite_in_a_row += 1
-        self.optimizer.zero_grad()
         if self.non_finite_in_a_row >= MAX_NON_FINITE_IN_A_ROW:
             raise VggdError(
                 f"The loss or its gradient was not finite for {self.non_finite_in_a_row} steps in a row, up to step "
                 f"{step}. Checkpoints are untouched. Lower --training.rate, and look at the data with `vggd inspect`."
             )
-        known = ratio is not None and bool(ratio.isfinite())
-        values = {name: float(value) for name, value in terms.items()}
-        return StepReport(values, rate, norm, float(ratio) if ratio is not None and known else None)
+        return StepReport(dict(zip(terms, values)), rate, norm, ratio if math.isfinite(ratio) else None)
+
+    def _zeroed_gradients(self) -> list[Tensor]:
+        """Ranks must exchange the same tensors, and torch 2.1's fused AdamW needs each parameter's very strides."""
+        self.optimizer.zero_grad(set_to_none=False)
+        gradients = []
+        for parameter in self.parameters:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+            gradients.append(parameter.grad)
+        return gradients
+
+    def _differentiate(self, bins: Sequence[Bin], progress: Progress) -> tuple[Terms, Float[Tensor, ""]]:
+        """The mean terms, and the last bin's depth ratio, which is NaN without a reference."""
+        device = self.network.device
+        self.network.train()
+        terms: Terms = {}
+        ratios = torch.full((1,), torch.nan, device=device)
+        for draw, bin in zip(self.config.own_draws(progress.step), bins, strict=True):
+            torch.manual_seed(int(digest(self.seed, draw)[:15], 16))  # so that resuming or more ranks change nothing
+            bin = bin.to(device)
+            scene = self.network(bin.context)
+            for name, value in self.loss.backward(scene, bin, progress, 1 / self.config.total_bins()).items():
+                terms[name] = terms.get(name, 0) + value / len(bins)
+            if (reference := bin.context.depth) is not None:
+                ratios = (scene.depth.detach() / reference).masked_fill(reference <= 0, torch.nan)
+            del scene
+        return terms, ratios.nanmedian()
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,7 +1,7 @@
 """The training loss of one bin, with Scale Warmup."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,7 +12,9 @@ from torch import Tensor
 
 from vggd_ns.geometry import Bin, Cuboid, Reconstruction, Views
 from vggd_ns.metrics.perceptual import MIN_SIDE, Lpips
-from vggd_ns.rendering import render
+from vggd_ns.rendering import Render, render
+from vggd_ns.support.errors import VggdError
+from vggd_ns.support.imports import import_named
 from vggd_ns.training.schedule import Progress
 
 Terms = dict[str, Float[Tensor, ""]]
@@ -20,6 +22,7 @@ Terms = dict[str, Float[Tensor, ""]]
 Pixels = Float[Tensor, "view height width"]
 
 SKY_DEPTH = 150.0
+_OWN_TERMS = ("color", "depth", "lpips", "volume_color", "volume_depth", "scale_warmup", "sky")
 _CPU_PIXELS_AT_ONCE = 200_000
 """A CPU holds LPIPS's activations in float32, and gains nothing from more."""
 
@@ -28,10 +31,10 @@ _CPU_PIXELS_AT_ONCE = 200_000
 class ScaleWarmupConfig:
     weight: float = 0.01
     """Of the error between the geometry path's depth and the reference."""
-    steps: int = 2_000
-    """Steps during which predicted depth is tied to the reference. 0 turns it off."""
+    steps: int | None = 2_000
+    """Steps during which predicted depth is tied to the reference. 0 turns it off, and None keeps it on throughout."""
     max_share: float = 0.2
-    """It never lasts longer than this share of the run."""
+    """A number of steps is cut to this share of the run."""
 
 
 @dataclass
@@ -63,6 +66,8 @@ class LossConfig:
     """Supervise this many random target views of a bin, instead of all."""
     views_at_once: int = 6
     """Views rendered and scored at a time. Fewer need less memory and give the same result."""
+    extra: tuple[str, ...] = ()
+    """Terms of your own, each as module:function or module:function=weight."""
 
 
 def open_sky(views: Views, lidar: Pixels) -> Bool[Tensor, "view height width"]:
@@ -77,9 +82,46 @@ def open_sky(views: Views, lidar: Pixels) -> Bool[Tensor, "view height width"]:
     return (slope > 0.03) & any_return & ~rising & ~hit & views.kept()
 
 
+@dataclass(frozen=True)
+class ExtraTerm:
+    name: str
+    function: Callable[[Reconstruction, Bin, Progress], Float[Tensor, ""]]
+    weight: float
+
+    def __call__(self, scene: Reconstruction, bin: Bin, progress: Progress) -> Float[Tensor, ""]:
+        value = self.function(scene, bin, progress)
+        if not isinstance(value, Tensor) or value.ndim:
+            found = f"the shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+            raise VggdError(f"The loss term {self.name} must return a tensor of one number, not {found}.")
+        return self.weight * value.float()
+
+
+def extra_terms(config: LossConfig) -> list[ExtraTerm]:
+    """Import the user's terms. Each is logged under its function's name."""
+    terms = []
+    for setting in config.extra:
+        path, equals, number = setting.partition("=")
+        try:
+            weight = float(number) if equals else 1.0
+        except ValueError:
+            weight = math.nan
+        function = import_named(path)
+        if not math.isfinite(weight) or not callable(function):
+            raise VggdError(f"The loss term {setting!r} must be module:function or module:function=weight.")
+        name = path.split(":")[1]
+        if name in (*_OWN_TERMS, *(term.name for term in terms)):
+            raise VggdError(f"Two loss terms are named {name}. Rename the function of {path}.")
+        terms.append(ExtraTerm(name, function, weight))
+    return terms
+
+
 class Loss:
     def __init__(self, config: LossConfig, cuboid: Cuboid, lpips: Lpips | None, lpips_dtype: torch.dtype) -> None:
-        self.config, self.cuboid, self.lpips, self.lpips_dtype = config, cuboid, lpips, lpips_dtype
+        self.config = config
+        self.cuboid = cuboid
+        self.lpips = lpips
+        self.lpips_dtype = lpips_dtype
+        self.extra = extra_terms(config)
 
     def backward(self, scene: Reconstruction, bin: Bin, progress: Progress, share: float = 1.0) -> Terms:
         """Add `share` of the loss's gradient to the network's.
@@ -92,28 +134,31 @@ class Loss:
             pairs.append((tensor, tensor.detach().requires_grad_(tensor.requires_grad)))
             return pairs[-1][1]
 
-        totals: Terms = defaultdict(lambda: scene.depth.new_zeros(()))
+        totals: Terms = {}
         for terms in self.pieces(scene.map(cut), bin, progress):
-            if terms:
+            if any(value.requires_grad for value in terms.values()):
                 (share * torch.stack(list(terms.values())).sum()).backward()
             for name, value in terms.items():
-                totals[name] = totals[name] + value.detach()
+                totals[name] = totals.get(name, 0) + value.detach()
         reached = [(tensor, leaf.grad) for tensor, leaf in pairs if leaf.grad is not None]
         torch.autograd.backward([tensor for tensor, _ in reached], [gradient for _, gradient in reached])
-        return dict(totals)
+        return totals
 
     def pieces(self, scene: Reconstruction, bin: Bin, progress: Progress) -> Iterator[Terms]:
         """Parts of the loss that add up to it, and share no graph beyond `scene`."""
-        config, target = self.config, _in_benchmark_order(bin)
+        config = self.config
         yield self._predicted_depth_terms(scene.depth, bin, progress)
+        for term in self.extra:
+            yield {term.name: term(scene, bin, progress)}
 
+        target = _in_benchmark_order(bin)
         if config.views is not None and config.views < len(target):
             target = target[torch.randperm(len(target))[: config.views].tolist()]
-        pixels, measured = target.kept().sum().clamp(min=1), _measured(target).sum().clamp(min=1)
+        pixels = target.kept().sum().clamp(min=1)
+        measured = _measured(target).sum().clamp(min=1)
         cropped_view = int(torch.randint(len(target), ()))
-        count = config.views_at_once
-        if target.images.device.type == "cpu":
-            count = min(count, max(_CPU_PIXELS_AT_ONCE // target.images[0, 0].numel(), 1))
+        closing = progress.in_last(config.closing_steps, 0.1)
+        count = self._views_at_once(target)
         for first in range(0, len(target), count):
             views = target[first : first + count]
             drawn = render(scene.gaussians(), views.cameras)
@@ -127,21 +172,31 @@ class Loss:
                 terms["lpips"] = config.lpips * self._lpips(drawn.rgb[one], views[one]).sum()
             yield terms
 
-            wanted = (config.volume_color or config.volume_depth) and not progress.in_last(config.closing_steps, 0.1)
+            wanted = (config.volume_color or config.volume_depth) and not closing
             if wanted and scene.volume is not None and views.depth is not None:
-                drawn = render(scene.volume, views.cameras)
-                inside = self.cuboid.inside(views.cameras.unproject(views.depth)) & _measured(views)
-                yield {
-                    "volume_color": config.volume_color
-                    * (self._color_error(drawn.rgb, views) * inside).sum()
-                    / measured,
-                    "volume_depth": config.volume_depth
-                    * (self._depth_error(drawn.depth, views) * inside).sum()
-                    / measured,
-                }
+                yield self._volume_terms(render(scene.volume, views.cameras), views, measured)
+
+    def _views_at_once(self, target: Views) -> int:
+        if target.images.device.type != "cpu":
+            return self.config.views_at_once
+        fitting = _CPU_PIXELS_AT_ONCE // target.images[0, 0].numel()
+        return min(self.config.views_at_once, max(fitting, 1))
+
+    def _volume_terms(self, drawn: Render, views: Views, measured: Tensor) -> Terms:
+        """Where the reference lies inside the cuboid."""
+        assert views.depth is not None
+        inside = self.cuboid.inside(views.cameras.unproject(views.depth)) & _measured(views)
+        color = (self._color_error(drawn.rgb, views) * inside).sum()
+        depth = (self._depth_error(drawn.depth, views) * inside).sum()
+        return {
+            "volume_color": self.config.volume_color * color / measured,
+            "volume_depth": self.config.volume_depth * depth / measured,
+        }
 
     def _predicted_depth_terms(self, depth: Pixels, bin: Bin, progress: Progress) -> Terms:
-        context, warmup, terms = bin.context, self.config.scale_warmup, {}
+        context = bin.context
+        warmup = self.config.scale_warmup
+        terms = {}
         if context.depth is not None and progress.in_first(warmup.steps, warmup.max_share):
             error = self._depth_error(depth, context).sum() / _measured(context).sum().clamp(min=1)
             terms["scale_warmup"] = warmup.weight * error
@@ -157,10 +212,11 @@ class Loss:
     def _depth_error(self, depth: Pixels, views: Views) -> Pixels:
         """Zero where the reference has no value."""
         assert views.depth is not None
-        relative = self.config.depth_error == "relative"
-        error = (((depth + 0.5) / (views.depth + 0.5)).log() if relative else depth - views.depth).abs() * _measured(
-            views
-        )
+        if self.config.depth_error == "relative":
+            difference = ((depth + 0.5) / (views.depth + 0.5)).log()
+        else:
+            difference = depth - views.depth
+        error = difference.abs() * _measured(views)
         return error if views.confidence is None else error * views.confidence
 
     def _lpips(self, rgb: Float[Tensor, "view 3 height width"], views: Views) -> Float[Tensor, " view"]:

@@ -13,8 +13,9 @@ class Progress:
     def _length(self, steps: int, share: float) -> int:
         return min(steps, round(share * self.total))
 
-    def in_first(self, steps: int, share: float) -> bool:
-        return self.step < self._length(steps, share)
+    def in_first(self, steps: int | None, share: float) -> bool:
+        """None stands for the whole run."""
+        return steps is None or self.step < self._length(steps, share)
 
     def in_last(self, steps: int, share: float) -> bool:
         return self.step >= self.total - self._length(steps, share)

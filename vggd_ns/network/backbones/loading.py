@@ -1,82 +1,50 @@
-"""The frozen backbones: what each hands to the neck, and strict loading of their published files."""
+"""The table of backbones, and finding the weights of one."""
 
-import math
 import os
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import torch
-import torch.nn.functional as F
-from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
-from vggd_ns.network.backbones.dino import PATCH, Dino
-from vggd_ns.network.backbones.vggt import SPECIAL_TOKENS, Aggregator
+from vggd_ns.network.backbones.base import Backbone
+from vggd_ns.network.backbones.dino import DinoBackbone
+from vggd_ns.network.backbones.published import WeightsFile
+from vggd_ns.network.backbones.vggt import VggtBackbone
 from vggd_ns.support.console import say
-from vggd_ns.support.errors import VggdError
-from vggd_ns.support.hub import fetch, open_weights
+from vggd_ns.support.errors import VggdError, suggest
+from vggd_ns.support.hub import is_hub_id
+from vggd_ns.support.imports import import_named, is_import_path
+
+BACKBONES: dict[str, type[Backbone]] = {
+    "vggt": VggtBackbone,
+    "dinov2": DinoBackbone,
+}
 
 
 @dataclass
 class BackboneConfig:
-    kind: Literal["vggt", "dinov2"] = "vggt"
-    """The architecture. Its size is read from the weights."""
+    kind: str = "vggt"
+    """vggt, dinov2, or your own class as module:name. Its size is read from the weights."""
     weights: str = "facebook/VGGT-1B"
-    """A hub id, such as facebook/VGGT-1B-Commercial, or a local model.safetensors. VGGD_BACKBONE overrides it."""
+    """A hub id, such as facebook/VGGT-1B-Commercial, or a local model.safetensors. VGGD_BACKBONE sets the default."""
     zoom: float = 1.0
-    """The backbone sees the images enlarged by this, rounded to multiples of 14 pixels."""
+    """The backbone sees the images enlarged by this, rounded to whole patches."""
 
-
-@dataclass(frozen=True)
-class Tokens:
-    """Four levels for each path of the neck."""
-
-    geometry: list[Float[Tensor, "view row column channel"]]
-    appearance: list[Float[Tensor, "view row column channel"]]
-
-
-class Backbone(nn.Module):
-    geometry_width: int
-    appearance_width: int
-    fingerprint: str = ""
-    """A checksum of the weights that were read."""
-
-    def forward(self, images: Float[Tensor, "view 3 height width"], zoom: float) -> Tokens:
-        rows, columns = (max(round(side * zoom / PATCH), 1) for side in images.shape[-2:])
-        size = (rows * PATCH, columns * PATCH)
-        levels = self.levels(F.interpolate(images, size, mode="bicubic", antialias=True).clamp(0, 1))
-        return Tokens(*([level.unflatten(1, (rows, columns)) for level in path] for path in levels))
-
-    def levels(self, images: Float[Tensor, "view 3 height width"]) -> tuple[list[Tensor], list[Tensor]]:
-        raise NotImplementedError
-
-
-class DinoBackbone(Backbone):
-    def __init__(self, width: int, depth: int, table_side: int) -> None:
-        super().__init__()
-        self.dino = Dino(width, max(width // 64, 1), depth, table_side, class_position=False)
-        self.geometry_width = self.appearance_width = width
-        self.late, self.spread = ([n * depth // 12 for n in layers] for layers in ((5, 8, 10, 11), (1, 4, 8, 11)))
-
-    def levels(self, images: Float[Tensor, "view 3 height width"]) -> tuple[list[Tensor], list[Tensor]]:
-        tokens = self.dino(images, self.late + self.spread)
-        return [tokens[layer] for layer in self.late], [tokens[layer] for layer in self.spread]
-
-
-class VggtBackbone(Backbone):
-    def __init__(self, width: int, heads: int, encoder_depth: int, table_side: int, rounds: int) -> None:
-        super().__init__()
-        self.aggregator = Aggregator(width, heads, encoder_depth, table_side, rounds)
-        self.geometry_width, self.appearance_width = 2 * width, 3 * width
-        self.rounds = [n * rounds // 24 for n in (4, 11, 17, 23)]
-
-    def levels(self, images: Float[Tensor, "view 3 height width"]) -> tuple[list[Tensor], list[Tensor]]:
-        dino, rounds = self.aggregator(images, self.rounds)
-        geometry = [tokens[:, SPECIAL_TOKENS:] for tokens in rounds]
-        return geometry, [torch.cat([tokens, dino], dim=-1) for tokens in geometry]
+    def require_trust(self, trust_code: bool) -> None:
+        """Refuse a kind that is unknown, or that would run code to which the user has not agreed."""
+        if self.kind in BACKBONES:
+            return
+        if not is_import_path(self.kind):
+            raise VggdError(
+                f"There is no backbone {self.kind!r}. {suggest(self.kind, BACKBONES)} Name your own as module:name."
+            )
+        if not trust_code:
+            raise VggdError(
+                f"This model's backbone is the Python class {self.kind}, and loading it runs that code. "
+                "If you trust the model, pass --trust-code, or trust_code=True."
+            )
 
 
 @dataclass
@@ -86,68 +54,72 @@ class Pretrained:
     """VGGT's, from which the geometry path starts."""
 
 
-def load_backbone(config: BackboneConfig, dtype: torch.dtype = torch.float32) -> Pretrained:
-    """Read the tensors that are used, one at a time. Matrices take `dtype`; norms and tokens stay float32."""
-    remedy = "Or download it elsewhere, and set VGGD_BACKBONE to the file's path."
-    if override := os.environ.get("VGGD_BACKBONE"):
-        say(f"The backbone comes from VGGD_BACKBONE: {override}")
-    path = fetch(override or config.weights, "model.safetensors", remedy)
-    with open_weights(path) as file:
-        shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
-    try:
-        with torch.device("meta"):
-            backbone = _vggt_shaped(shapes) if config.kind == "vggt" else _dino_shaped(shapes)
-    except KeyError as error:
-        raise VggdError(
-            f"{path} is not a {config.kind} checkpoint: it lacks {error}. Check the weights' name."
-        ) from None
+def default_weights(config: BackboneConfig) -> str:
+    """For a new run whose user names no weights: VGGD_BACKBONE, unless it holds another kind of backbone."""
+    variable = _variable_for(config.kind)
+    if variable is not None:
+        say(f"The backbone comes from VGGD_BACKBONE: {variable}")
+    return variable or config.weights
 
-    def stored(name: str) -> str:  # timm's file has no prefix, and its own name for the registers
-        return name if config.kind == "vggt" else name.removeprefix("dino.").replace("register_tokens", "reg_token")
 
-    wanted = {stored(name): tuple(tensor.shape) for name, tensor in backbone.state_dict().items()}
-    offered = {name: shape for name, shape in shapes.items() if name.startswith("aggregator.") or config.kind != "vggt"}
-    offered.pop("aggregator.patch_embed.mask_token", None)
-    if wrong := sorted(name for name in wanted | offered if wanted.get(name) != offered.get(name)):
-        raise VggdError(
-            f"{path} does not fit {config.kind}: {len(wrong)} tensors are missing, extra or of another shape, "
-            f"such as {wrong[0]}. Use the published weights."
+def load_backbone(
+    config: BackboneConfig, dtype: torch.dtype = torch.float32, checksum: str | None = None, trust_code: bool = False
+) -> Pretrained:
+    """With the `checksum` of a stored model's backbone, VGGD_BACKBONE is a second place to look for it."""
+    config.require_trust(trust_code)
+    kind = BACKBONES.get(config.kind) or import_named(config.kind)
+    if not (isinstance(kind, type) and issubclass(kind, Backbone)):
+        raise VggdError(f"{config.kind} is not a backbone. Derive it from vggd_ns.network.Backbone.")
+    if checksum is None:
+        return Pretrained(_frozen(kind, config.weights, dtype), kind.depth_head(config.weights))
+
+    faults = []
+    for weights in _places(config):
+        try:
+            backbone = _frozen(kind, weights, dtype)
+        except VggdError as error:
+            faults.append(str(error))
+            continue
+        if backbone.fingerprint == checksum:
+            if weights != config.weights:
+                say(f"The backbone comes from VGGD_BACKBONE: {weights}")
+            return Pretrained(backbone, kind.depth_head(weights))
+        faults.append(
+            f"The model was trained on other backbone weights than {weights} (checksum {checksum}, not "
+            f"{backbone.fingerprint}). Set VGGD_BACKBONE to the weights that it was trained on."
         )
-
-    state, checksum = {}, 0
-    for name in sorted(backbone.state_dict()):
-        tensor = _read(path, stored(name))
-        checksum = zlib.crc32(tensor.numpy().data, checksum)
-        state[name] = tensor.to(dtype if tensor.ndim == 2 else torch.float32, copy=True)
-    backbone.load_state_dict(state, assign=True)
-    backbone.fingerprint = f"{checksum:08x}"
-    head = {name.removeprefix("depth_head."): _read(path, name) for name in shapes if name.startswith("depth_head.")}
-    if config.kind == "vggt" and not head:
-        raise VggdError(f"{path} lacks VGGT's depth head. Use the whole published model.safetensors.")
-    return Pretrained(backbone.requires_grad_(False).eval(), head)
+    raise VggdError("\n".join(faults))
 
 
-def _read(path: Path, name: str) -> Tensor:
-    """Mapping the file anew for each tensor keeps 5 GB of its pages out of the process."""
-    with open_weights(path) as file:
-        return file.get_tensor(name).float()
+def _frozen(kind: type[Backbone], weights: str, dtype: torch.dtype) -> Backbone:
+    backbone = kind.load(weights, dtype).requires_grad_(False).eval()
+    if not backbone.fingerprint:
+        checksum = 0
+        for _, tensor in sorted(backbone.state_dict().items()):  # Rounded, so that `dtype` does not change it.
+            checksum = zlib.crc32(tensor.bfloat16().float().numpy().tobytes(), checksum)
+        backbone.fingerprint = f"{checksum:08x}"
+    return backbone
 
 
-def _count(shapes: dict[str, tuple[int, ...]], name: Callable[[int], str]) -> int:
-    return next(number for number in range(1, len(shapes) + 2) if name(number) not in shapes)
+def _places(config: BackboneConfig) -> list[str]:
+    """The stored file first if it is here. Otherwise the variable first, which may save a download."""
+    variable = _variable_for(config.kind)
+    if variable is None or variable == config.weights:
+        return [config.weights]
+    return [config.weights, variable] if Path(config.weights).exists() else [variable, config.weights]
 
 
-def _dino_shaped(shapes: dict[str, tuple[int, ...]]) -> Backbone:
-    _, rows, width = shapes["pos_embed"]
-    return DinoBackbone(width, _count(shapes, "blocks.{}.norm1.weight".format), math.isqrt(rows))
-
-
-def _vggt_shaped(shapes: dict[str, tuple[int, ...]]) -> Backbone:
-    _, rows, width = shapes["aggregator.patch_embed.pos_embed"]
-    return VggtBackbone(
-        width,
-        heads=width // shapes["aggregator.frame_blocks.0.attn.q_norm.weight"][0],
-        encoder_depth=_count(shapes, "aggregator.patch_embed.blocks.{}.norm1.weight".format),
-        table_side=math.isqrt(rows),
-        rounds=max(_count(shapes, "aggregator.frame_blocks.{}.norm1.weight".format), 4),
-    )
+def _variable_for(kind: str) -> str | None:
+    """VGGD_BACKBONE, unless it is plainly for another kind. One shell may serve runs of several."""
+    variable = os.environ.get("VGGD_BACKBONE")
+    if not variable:
+        return None
+    if is_hub_id(variable) and not Path(variable).exists():  # Its name must do: it may be 5 GB.
+        kinds = [name for name in BACKBONES if name in variable.lower()]
+    else:
+        try:
+            names = WeightsFile(variable, kind).shapes
+        except VggdError:
+            return variable  # Loading it will say what is wrong.
+        kinds = [name for name, backbone in BACKBONES.items() if getattr(backbone, "MARK", None) in names]
+    return variable if not kinds or kind in kinds else None

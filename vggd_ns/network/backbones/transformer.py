@@ -9,11 +9,11 @@ from torch import Tensor, nn
 class Rotary:
     """VGGT's 2D rotary code. Half of a head's channels turn with the row, half with the column."""
 
-    def __init__(self, positions: Float[Tensor, "token 2"], head_width: int) -> None:
+    def __init__(self, positions: Float[Tensor, "token 2"], head_width: int, dtype: torch.dtype) -> None:
         pairs = head_width // 4
         angles = positions[:, :, None] * 100 ** (-torch.arange(pairs, device=positions.device) / pairs)
-        self.cos = angles.cos()[:, None, :, None]
-        self.sin = torch.stack([-angles.sin(), angles.sin()], dim=-2)[:, None]
+        self.cos = angles.cos()[:, None, :, None].to(dtype)
+        self.sin = torch.stack([-angles.sin(), angles.sin()], dim=-2)[:, None].to(dtype)
 
     def __call__(self, heads: Float[Tensor, "batch token head channel"]) -> Float[Tensor, "batch token head channel"]:
         """A sequence may hold several views, which all use the same positions."""
@@ -21,12 +21,22 @@ class Rotary:
         return torch.addcmul(pairs * self.cos, pairs.flip(-2), self.sin).reshape(heads.shape)
 
 
+class _HeadNorm(nn.LayerNorm):
+    """It keeps the heads' precision, which autocast would raise. The kernel sums in float32 either way."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            weight, bias = self.weight.to(input.dtype), self.bias.to(input.dtype)
+            return F.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, normalise: bool) -> None:
         super().__init__()
         self.heads = heads
         self.qkv = nn.Linear(width, 3 * width)
-        self.q_norm, self.k_norm = (nn.LayerNorm(width // heads) if normalise else nn.Identity() for _ in "qk")
+        self.q_norm = _HeadNorm(width // heads) if normalise else nn.Identity()
+        self.k_norm = _HeadNorm(width // heads) if normalise else nn.Identity()
         self.proj = nn.Linear(width, width)
 
     def forward(
@@ -51,6 +61,12 @@ class Block(nn.Module):
     def forward(
         self, tokens: Float[Tensor, "batch token channel"], rotary: Rotary | None = None
     ) -> Float[Tensor, "batch token channel"]:
-        tokens = torch.addcmul(tokens, self.ls1["gamma"], self.attn(self.norm1(tokens), rotary))
+        tokens = _add_scaled(tokens, self.ls1["gamma"], self.attn(self.norm1(tokens), rotary))
         hidden = F.gelu(self.mlp["fc1"](self.norm2(tokens)))
-        return torch.addcmul(tokens, self.ls2["gamma"], self.mlp["fc2"](hidden))
+        return _add_scaled(tokens, self.ls2["gamma"], self.mlp["fc2"](hidden))
+
+
+def _add_scaled(tokens: Tensor, scale: Tensor, change: Tensor) -> Tensor:
+    """In one pass. Autocast would first copy `change` to float32."""
+    with torch.autocast(tokens.device.type, enabled=False):
+        return torch.addcmul(tokens, scale, change)

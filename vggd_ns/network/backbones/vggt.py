@@ -1,13 +1,17 @@
 """VGGT's aggregator: DINOv2, then attention that alternates between one view and all views."""
 
+import math
 from collections.abc import Collection
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from vggd_ns.network.backbones.base import Backbone, Images, Levels
 from vggd_ns.network.backbones.dino import PATCH, REGISTERS, Dino
+from vggd_ns.network.backbones.published import WeightsFile
 from vggd_ns.network.backbones.transformer import Block, Rotary
+from vggd_ns.support.errors import VggdError
 
 SPECIAL_TOKENS = 1 + REGISTERS
 
@@ -26,7 +30,7 @@ class Aggregator(nn.Module):
         )
 
     def forward(
-        self, images: Float[Tensor, "view 3 height width"], rounds: Collection[int]
+        self, images: Images, rounds: Collection[int]
     ) -> tuple[Float[Tensor, "view patch channel"], list[Float[Tensor, "view token double_channel"]]]:
         """The DINO patch tokens, and the frame and global tokens of `rounds`, special tokens first."""
         last = len(self.patch_embed.blocks) - 1
@@ -36,7 +40,7 @@ class Aggregator(nn.Module):
 
         rows, columns = (torch.arange(1.0, side // PATCH + 1, device=images.device) for side in images.shape[-2:])
         positions = torch.cat([rows.new_zeros(SPECIAL_TOKENS, 2), torch.cartesian_prod(rows, columns)])
-        rotary = Rotary(positions, self.head_width)
+        rotary = Rotary(positions, self.head_width, self.frame_blocks[0].get_parameter("attn.qkv.weight").dtype)
 
         kept = []
         for number, (frame_block, global_block) in enumerate(zip(self.frame_blocks, self.global_blocks)):
@@ -45,3 +49,46 @@ class Aggregator(nn.Module):
             if number in rounds:
                 kept.append(torch.cat([within, tokens], dim=-1))
         return patches, kept
+
+
+class VggtBackbone(Backbone):
+    MARK = "aggregator.patch_embed.pos_embed"
+    """A tensor that tells its files from others."""
+
+    def __init__(self, width: int, heads: int, encoder_depth: int, table_side: int, rounds: int) -> None:
+        super().__init__()
+        self.aggregator = Aggregator(width, heads, encoder_depth, table_side, rounds)
+        self.geometry_width = 2 * width
+        self.appearance_width = 3 * width
+        self.rounds = [number * rounds // 24 for number in (4, 11, 17, 23)]
+
+    @classmethod
+    def load(cls, weights: str, dtype: torch.dtype) -> Backbone:
+        file = WeightsFile(weights, "vggt")
+        _, rows, width = file.shape(cls.MARK, axes=3)
+        (head_width,) = file.shape("aggregator.frame_blocks.0.attn.q_norm.weight", axes=1)
+        with torch.device("meta"):
+            backbone = cls(
+                width,
+                heads=width // head_width,
+                encoder_depth=file.count("aggregator.patch_embed.blocks.{}.norm1.weight"),
+                table_side=math.isqrt(rows),
+                rounds=max(file.count("aggregator.frame_blocks.{}.norm1.weight"), 4),
+            )
+        offered = {name for name in file.shapes if name.startswith("aggregator.")}
+        offered.discard("aggregator.patch_embed.mask_token")
+        file.fill(backbone, {name: name for name in backbone.state_dict()}, offered, dtype)
+        return backbone
+
+    @classmethod
+    def depth_head(cls, weights: str) -> dict[str, Tensor]:
+        file = WeightsFile(weights, "vggt")
+        names = [name for name in file.shapes if name.startswith("depth_head.")]
+        if not names:
+            raise VggdError(f"{file.path} lacks VGGT's depth head. Use the whole published model.safetensors.")
+        return {name.removeprefix("depth_head."): file.read(name) for name in names}
+
+    def levels(self, images: Images) -> tuple[Levels, Levels]:
+        dino, rounds = self.aggregator(images, self.rounds)
+        geometry = [tokens[:, SPECIAL_TOKENS:] for tokens in rounds]
+        return geometry, [torch.cat([tokens, dino], dim=-1) for tokens in geometry]

@@ -1,4 +1,4 @@
-"""`sample_and_mix` as one Triton kernel each way, so that the samples never reach memory."""
+"""The Triton kernel of `sampling.FusedSampling`."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 
 @triton.jit
@@ -31,11 +30,15 @@ def _kernel(
 ) -> None:
     """A program takes `block` pairs of query and head. Going backward, `mixed` holds the output's gradient."""
     pair = tl.program_id(0) * block + tl.arange(0, block)[:, None, None]
-    point, channel = tl.arange(0, block_points)[None, :, None], tl.arange(0, block_channels)[None, None, :]
-    sample, real = pair * points + point, (pair < count) & (point < points)
-    output, kept = pair * channels + channel, (pair < count) & (channel < channels)
+    point = tl.arange(0, block_points)[None, :, None]
+    channel = tl.arange(0, block_channels)[None, None, :]
+    sample = pair * points + point
+    real = (pair < count) & (point < points)
+    output = pair * channels + channel
+    kept = (pair < count) & (channel < channels)
     y, x = tl.load(places + 2 * sample, real, 0.0) - 0.5, tl.load(places + 2 * sample + 1, real, 0.0) - 0.5
-    weight, top, left = tl.load(weights + sample, real, 0.0), tl.floor(y), tl.floor(x)
+    weight = tl.load(weights + sample, real, 0.0)
+    top, left = tl.floor(y), tl.floor(x)
     total = tl.zeros((block, block_points, block_channels), tl.float32)
     d_y, d_x, d_weight = tl.zeros_like(y), tl.zeros_like(y), tl.zeros_like(y)
     d_mixed = tl.load(mixed + output, kept, 0.0) if backward else total
@@ -61,30 +64,16 @@ def _kernel(
         tl.store(mixed + output, tl.sum(total, 1, keep_dims=True), kept)
 
 
-def _launch(values: Tensor, places: Tensor, weights: Tensor, mixed: Tensor, gradients: list[Tensor] | None) -> None:
-    (rows, columns, heads, channels), points = values.shape, weights.shape[2]
+def launch(
+    values: Tensor, places: Tensor, weights: Tensor, mixed: Tensor, gradients: tuple[Tensor, ...] | None
+) -> None:
+    """Fill `mixed`, or with `gradients` fill those. All are contiguous."""
+    rows, columns, heads, channels = values.shape
+    points = weights.shape[2]
     padded = (triton.next_power_of_2(points), triton.next_power_of_2(channels))
-    count, block = len(weights) * heads, max(2048 // (padded[0] * padded[1]), 1)
+    count = len(weights) * heads
+    block = max(2048 // (padded[0] * padded[1]), 1)
     tensors = (values, places, weights, mixed, *(gradients or [mixed] * 3))
     kernel: Any = _kernel[(triton.cdiv(count, block),)]
     with torch.cuda.device_of(values):
         kernel(*tensors, count, rows, columns, heads, points, channels, block, *padded, gradients is not None)
-
-
-class FusedSampling(torch.autograd.Function):
-    """Takes contiguous tensors; places and weights in float32."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, places: Tensor, weights: Tensor) -> Tensor:
-        mixed = weights.new_empty(len(weights), *values.shape[2:])
-        _launch(values, places, weights, mixed, None)
-        ctx.save_for_backward(values, places, weights)
-        return mixed
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor, ...]:
-        values, places, weights = ctx.saved_tensors
-        gradients = [torch.zeros_like(values, dtype=torch.float32), torch.empty_like(places), torch.empty_like(weights)]
-        _launch(values, places, weights, d_outputs[0].contiguous(), gradients)
-        return tuple(gradients)

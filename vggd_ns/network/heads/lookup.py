@@ -8,7 +8,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from vggd_ns.geometry import Views
-from vggd_ns.network.dpt import Maps
+from vggd_ns.network.layers import Maps
+from vggd_ns.support.transfers import constant
 
 CUES = 5
 
@@ -27,7 +28,7 @@ def look_up(
     with torch.autocast(points.device.type, enabled=False):
         height, width = views.cameras.size
         pixels, z = views.cameras.project(points, nearest=0.1)
-        grid = 2 * pixels / pixels.new_tensor([width, height]) - 1
+        grid = 2 * pixels / constant([width, height], pixels) - 1
         outside = (grid.abs().amax(-1) - 1).clamp(max=20) + (z < 0.1)
         shares = (-8 * outside).softmax(0)[..., None]
 

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from vggd_ns.geometry import Cuboid
+from vggd_ns.support.transfers import constant
 
 PLANES = ((0, 1), (0, 2), (1, 2))
 """The axes along each plane's rows and columns: seen from above, from the side and from the front."""
@@ -32,7 +33,7 @@ class Grid:
         return self.counts[rows], self.counts[columns]
 
     def to_metres(self, coordinates: Float[Tensor, "*batch 3"]) -> Float[Tensor, "*batch 3"]:
-        low, size = coordinates.new_tensor([self.cuboid.low, self.voxel_size])
+        low, size = constant([self.cuboid.low, self.voxel_size], coordinates)
         return low + coordinates * size
 
     def centres(self, device: torch.device) -> Float[Tensor, "x y z 3"]:
@@ -45,15 +46,16 @@ class Grid:
         through = 3 - sum(PLANES[plane])
         steps = [torch.arange(count, device=device) + 0.5 for count in self.counts]
         steps[through] = torch.linspace(0.5, self.counts[through] - 0.5, anchors, device=device)
-        return (
-            torch.stack(torch.meshgrid(*steps, indexing="ij"), dim=-1).permute(*PLANES[plane], through, 3).flatten(0, 1)
-        )
+        points = torch.stack(torch.meshgrid(*steps, indexing="ij"), dim=-1)
+        return points.permute(*PLANES[plane], through, 3).flatten(0, 1)
 
     def scatter(self, points: Float[Tensor, "point 3"], features: Float[Tensor, "point channel"]) -> list[Plane]:
         """On each plane, the mean feature of the points in each cell. Points outside the cuboid are ignored."""
-        low, size, counts = points.new_tensor([self.cuboid.low, self.voxel_size, self.counts])
+        low, size, counts = constant([self.cuboid.low, self.voxel_size, self.counts], points)
         voxels = torch.minimum((points - low) / size, counts - 1).long()
-        inside, features, planes = self.cuboid.inside(points), features.float(), []
+        inside = self.cuboid.inside(points)
+        features = features.float()
+        planes = []
         for plane, (row, column) in enumerate(PLANES):
             cells = math.prod(self.shape(plane))
             index = torch.where(inside, voxels[:, row] * self.counts[column] + voxels[:, column], cells)

@@ -1,23 +1,18 @@
 """The pixel head's U-Net, whose attention reaches across views."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from vggd_ns.network.dpt import Maps
-from vggd_ns.network.layers import resize
+from vggd_ns.network.heads.norm import GroupNorm
+from vggd_ns.network.layers import Maps, resize
 from vggd_ns.network.memory import MemoryConfig
 
-
-class GroupNorm(nn.GroupNorm):
-    """Up to 32 groups, of at least four channels."""
-
-    def __init__(self, width: int, single_group: bool = False) -> None:
-        super().__init__(1 if single_group else math.gcd(32, width, max(width // 4, 1)), width, eps=1e-6)
+Pixels = Float[Tensor, "view height width channel"]
 
 
 class _Residual(nn.Module):
@@ -43,33 +38,53 @@ class _CrossViewAttention(nn.Module):
 
     def __init__(self, width: int, heads: int, stride: int, single_group: bool, memory: MemoryConfig) -> None:
         super().__init__()
-        self.heads, self.stride, self.memory = heads, stride, memory
+        self.heads = heads
+        self.stride = stride
+        self.memory = memory
         self.norm = GroupNorm(width, single_group)
         self.shrink = nn.Parameter(torch.full((stride, 1, stride, width), 1 / stride**2))
         self.shrunk_norm = nn.LayerNorm(width)
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
 
-    def _shrunk(self, pixels: Maps) -> Maps:
-        """A depthwise convolution whose kernel is its stride, which cuDNN does slowly."""
-        height, width = pixels.shape[2:]
-        if height % self.stride or width % self.stride:
-            pixels = F.pad(pixels, (0, -width % self.stride, 0, -height % self.stride), mode="replicate")
-        cells = pixels.permute(0, 2, 3, 1).unflatten(2, (-1, self.stride)).unflatten(1, (-1, self.stride))
-        return (cells * self.shrink.to(cells.dtype)).sum((2, 4))
-
     def forward(self, maps: Maps) -> Maps:
-        shrunk = self.shrunk_norm(self.memory.by_view(lambda own: self._shrunk(self.norm(own)), maps))
-        keys, values = self._by_head(self.key(shrunk)), self._by_head(self.value(shrunk))
+        if not self.memory.splits_views(maps):
+            # The attention itself is costly to recompute, so only what leads to it is.
+            queries, shrunk = self.memory.run(self._queries_and_shrunk, maps)
+            return self._attend(maps, queries, *self._keys_and_values(shrunk))
 
-        def attend(own: Maps) -> Maps:
-            queries = self.memory.run(lambda part: self.query(self.norm(part).permute(0, 2, 3, 1)), own)
-            mixed = F.scaled_dot_product_attention(self._by_head(queries), keys, values)
-            return own + self.out(mixed.transpose(1, 2).reshape(queries.shape)).permute(0, 3, 1, 2)
+        # A CPU keeps float32 and needs the room, so it norms twice and keeps no queries.
+        keys, values = self._keys_and_values(self.memory.by_view(lambda own: self._shrunk(self._normed(own)), maps))
+        return self.memory.by_view(lambda own: self._attend(own, self.query(self._normed(own)), keys, values), maps)
 
-        # The attention itself is costly to recompute. Only a CPU, which keeps float32, needs the room.
-        return self.memory.by_view(attend, maps) if maps.device.type == "cpu" else attend(maps)
+    def _normed(self, maps: Maps) -> Pixels:
+        return self.norm(maps).permute(0, 2, 3, 1)
 
-    def _by_head(self, pixels: Float[Tensor, "view height width channel"]) -> Float[Tensor, "1 head token part"]:
+    def _queries_and_shrunk(self, maps: Maps) -> tuple[Pixels, Pixels]:
+        pixels = self._normed(maps)
+        return self.query(pixels), self._shrunk(pixels)
+
+    def _shrunk(self, pixels: Pixels) -> Pixels:
+        """A depthwise convolution whose kernel is its stride, which cuDNN does slowly."""
+        height, width = pixels.shape[1:3]
+        if height % self.stride or width % self.stride:
+            # torch 2.1 cannot replicate the edges of bfloat16 maps.
+            pixels = torch.cat([pixels, pixels[:, -1:].expand(-1, -height % self.stride, -1, -1)], dim=1)
+            pixels = torch.cat([pixels, pixels[:, :, -1:].expand(-1, -1, -width % self.stride, -1)], dim=2)
+        cells = rearrange(
+            pixels, "view (row y) (column x) channel -> view row y column x channel", y=self.stride, x=self.stride
+        )
+        with torch.autocast(pixels.device.type, enabled=False):
+            return (cells * self.shrink.to(cells.dtype)).sum((2, 4))
+
+    def _keys_and_values(self, shrunk: Pixels) -> tuple[Tensor, Tensor]:
+        shrunk = self.shrunk_norm(shrunk)
+        return self._by_head(self.key(shrunk)), self._by_head(self.value(shrunk))
+
+    def _attend(self, maps: Maps, queries: Pixels, keys: Tensor, values: Tensor) -> Maps:
+        mixed = F.scaled_dot_product_attention(self._by_head(queries), keys, values)
+        return maps + self.out(mixed.transpose(1, 2).reshape(queries.shape)).permute(0, 3, 1, 2)
+
+    def _by_head(self, pixels: Pixels) -> Float[Tensor, "1 head token part"]:
         return pixels.reshape(1, -1, self.heads, pixels.shape[-1] // self.heads).transpose(1, 2)
 
 

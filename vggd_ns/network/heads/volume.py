@@ -8,21 +8,14 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from vggd_ns.geometry import Cuboid, Gaussians, Views
-from vggd_ns.network.dpt import Maps
+from vggd_ns.geometry import Cameras, Cuboid, Gaussians, Views
+from vggd_ns.network.heads.composer import RAW, Composer
 from vggd_ns.network.heads.deformable import ImageAttention, PlaneAttention, Sight, sights
 from vggd_ns.network.heads.lookup import CUES, look_up
 from vggd_ns.network.heads.triplane import PLANES, Grid, Plane
-from vggd_ns.network.layers import OutputLayer, bounded, pluecker_rays, tint, unit_quaternions
+from vggd_ns.network.layers import Maps, OutputLayer, Softplus, pluecker_rays
 from vggd_ns.network.memory import MemoryConfig
 from vggd_ns.support.errors import VggdError
-
-_IMAGE_STRIDE = 4
-_MAX_OFFSET = 2.0
-"""In voxels."""
-_SIZES = (0.005, 0.08, 2.0)
-"""The least, first and greatest scale, in voxels."""
-_START_OPACITY = 0.01
 
 
 @dataclass
@@ -40,6 +33,8 @@ class VolumeHeadConfig:
     """Points along a cell's pillar at which it reads the other planes."""
     image_anchors: tuple[int, int, int] = (8, 16, 16)
     """Points along a pillar at which the top, side and front planes read the images."""
+    image_stride: int = 4
+    """The planes read the neck's features pooled over this many pixels."""
     gaussians_per_voxel: int = 3
     """Gaussians decoded from each voxel."""
     dropout: float = 0.1
@@ -61,7 +56,7 @@ class _Layer(nn.Module):
     def _add(self, norm: int, planes: list[Plane], changes: list[Plane]) -> list[Plane]:
         return [self.norms[norm](plane + self.dropout(change)) for plane, change in zip(planes, changes)]
 
-    def forward(self, planes: list[Plane], codes: list[Plane], images: Tensor, seen: list[list[Sight]]) -> list[Plane]:
+    def forward(self, planes: list[Plane], codes: list[Plane], images: Tensor, seen: list[Sight]) -> list[Plane]:
         planes = self._add(0, planes, self.among_planes([plane + code for plane, code in zip(planes, codes)]))
         if self.into_images is not None:
             planes = self._add(1, planes, self.into_images(planes, images, seen))
@@ -69,9 +64,12 @@ class _Layer(nn.Module):
 
 
 class VolumeHead(nn.Module):
-    def __init__(self, config: VolumeHeadConfig, channels: int, memory: MemoryConfig) -> None:
+    def __init__(self, config: VolumeHeadConfig, channels: int, memory: MemoryConfig, composer: Composer) -> None:
         super().__init__()
-        self.config, self.memory, self.grid = config, memory, Grid(config.cuboid, config.grid)
+        self.config = config
+        self.memory = memory
+        self.composer = composer
+        self.grid = Grid(config.cuboid, config.grid)
         width = config.width
         if width % config.heads or min(config.grid) < 1 or min(self.grid.voxel_size) <= 0:
             raise VggdError(
@@ -88,45 +86,53 @@ class VolumeHead(nn.Module):
         self.lookup = nn.Linear(channels + CUES, width) if config.lookup else None
         self.decoder = nn.Sequential(
             nn.Linear(width, 2 * width),
-            nn.Softplus(),
+            Softplus(),
             nn.Linear(2 * width, width),
-            OutputLayer(width, 14 * config.gaussians_per_voxel),
+            OutputLayer(width, RAW * config.gaussians_per_voxel),
         )
 
-    def forward(self, features: Maps, depth: Float[Tensor, "view height width"], views: Views) -> Gaussians:
-        top, side, front = self._planes(features, depth.detach(), views)
+    def sights(self, cameras: Cameras) -> list[Sight]:
+        return sights(self.grid, self.config.image_anchors, self._small(cameras))
+
+    def forward(
+        self, features: Maps, depth: Float[Tensor, "view height width"], views: Views, seen: list[Sight]
+    ) -> Gaussians:
+        planes = self._planes(features, depth.detach(), views, seen)
+        top, side, front = (plane.to(features.dtype) for plane in planes)
         centres = self.grid.centres(depth.device)
-        colors, extras = torch.full_like(centres, 0.5), []
+        colors = torch.full_like(centres, 0.5)
+        extras = []
         if self.lookup is not None:
-            found = look_up(centres.flatten(0, 2), views, depth, features, blur=2 * _IMAGE_STRIDE)
-            colors, extras = found.colors.view_as(centres), [self.lookup(found.features).unflatten(0, self.config.grid)]
+            found = look_up(centres.flatten(0, 2), views, depth, features, blur=2 * self.config.image_stride)
+            colors = found.colors.view_as(centres)
+            extras.append(self.lookup(found.features).unflatten(0, self.config.grid))
 
         def decode(top: Plane, side: Plane, *extras: Tensor) -> Tensor:
-            return self.decoder(sum(extras, top[:, :, None] + side[:, None] + front))
+            voxels = top[:, :, None] + side[:, None] + front
+            for extra in extras:
+                voxels = voxels + extra
+            return self.decoder(voxels)
 
         slabs = self.memory.voxels_at_once // math.prod(self.config.grid[1:])
-        raw = self.memory.in_pieces(decode, top, side, *extras, size=slabs).unflatten(-1, (-1, 14))
-        offset, size, turn, opacity, color = raw.split((3, 3, 4, 1, 3), dim=-1)
-        voxel = raw.new_tensor(self.grid.voxel_size)
-        return Gaussians(
-            means=(centres[..., None, :] + _MAX_OFFSET * voxel * offset.tanh()).flatten(0, 3),
-            quats=unit_quaternions(turn).flatten(0, 3),
-            scales=(voxel * bounded(size, *_SIZES)).flatten(0, 3),
-            opacities=(opacity + math.log(_START_OPACITY / (1 - _START_OPACITY))).sigmoid().flatten(),
-            colors=tint(colors[..., None, :], color).flatten(0, 3),
-        )
+        raw = self.memory.in_pieces(decode, top, side, *extras, size=slabs).unflatten(-1, (-1, RAW))
+        return self.composer.voxels(raw, centres, self.grid.voxel_size, colors)
 
-    def _planes(self, features: Maps, depth: Float[Tensor, "view height width"], views: Views) -> list[Plane]:
+    def _small(self, cameras: Cameras) -> Cameras:
+        return cameras.resized(*(max(side // self.config.image_stride, 1) for side in cameras.size))
+
+    def _planes(
+        self, features: Maps, depth: Float[Tensor, "view height width"], views: Views, seen: list[Sight]
+    ) -> list[Plane]:
         points = views.cameras.unproject(depth.masked_fill(~views.kept(), torch.inf)).flatten(0, 2)
         seeded = self.grid.scatter(points, features.permute(0, 2, 3, 1).flatten(0, 2))
         planes = [
             cells + seed(plane.permute(2, 0, 1)[None])[0].permute(1, 2, 0)
             for cells, seed, plane in zip(self.cells, self.seeds, seeded)
         ]
-        small = views.cameras.resized(*(max(side // _IMAGE_STRIDE, 1) for side in views.cameras.size))
+        small = self._small(views.cameras)
         pooled = F.adaptive_avg_pool2d(features, small.size).permute(0, 2, 3, 1)
         images = self.embed(torch.cat([pooled, pluecker_rays(small)], dim=-1))
-        seen, codes = sights(self.grid, self.config.image_anchors, small), self._position_codes()
+        codes = self._position_codes()
         for layer in self.layers:
             planes = self.memory.run(layer, planes, codes, images, seen)
         return planes
