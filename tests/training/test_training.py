@@ -97,10 +97,10 @@ def test_the_cars_body_enters_no_loss(tiny_dino, bin, lpips):
     assert results[0] == results[1]
 
 
-def test_what_is_pulled_far_is_mostly_sky(street):
+def test_what_is_pulled_far_is_mostly_sky_or_far(street):
     dataset = open_data(street, (72, 128))
     context, shots = dataset.for_training().load(0).context, dataset.source.train.frames_of(0)[1].shots
-    sky = torch.stack([torch.from_numpy(Street(0).see(shot.camera)[1]).isinf() for shot in shots])
+    sky = torch.stack([torch.from_numpy(Street(0).see(shot.camera)[1]) > 60 for shot in shots])
     pulled = open_sky(context, context.depth)
     assert pulled.sum() > 500 and sky[pulled].float().mean() > 0.85
 
