@@ -1,0 +1,42 @@
+"""Colours under which Gaussians draw their photo.
+
+Blending in depth order blurs a picture, and drags it towards whatever is nearer. With shapes held still the picture is
+linear in the colours, so a few steps of least squares undo both.
+"""
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from vggd_ns.geometry import Cameras, Gaussians
+from vggd_ns.reconstruction.detail.maps import Map
+from vggd_ns.rendering.blend import blend_of
+
+_STEP = 1.3
+"""Times the step that can never overshoot. With momentum, up to 4/3 is stable."""
+
+
+def fitted_colors(
+    gaussians: Gaussians,
+    camera: Cameras,
+    target: Float[Tensor, "3 height width"],
+    weights: Map,
+    brightest: Float[Tensor, "3"],
+    passes: int,
+) -> Float[Tensor, "gaussian 3"]:
+    """What the Gaussians leave uncovered is taken to show the target, as the layer under them nearly does."""
+    blend = blend_of(gaussians, camera)
+    target = target * blend.alpha
+    shares = blend.gather(weights.expand(3, -1, -1))
+    # A Gaussian that this camera hardly sees may be seen from elsewhere, so it keeps nearly its own colour.
+    steps = _STEP / (shares + 0.1)
+    colors = ahead = gaussians.colors
+    pace = 1.0
+    for _ in range(passes):
+        pull = blend.gather((target - blend.draw(ahead)).mul_(weights))
+        earlier, colors = colors, torch.addcmul(ahead, steps, pull).clamp_(min=0).minimum(brightest)
+        earlier_pace, pace = pace, (1 + math.sqrt(1 + 4 * pace**2)) / 2
+        ahead = torch.lerp(earlier, colors, 1 + (earlier_pace - 1) / pace)
+    return colors

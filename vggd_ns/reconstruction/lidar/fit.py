@@ -1,0 +1,111 @@
+"""Moving a reconstruction's Gaussians along their rays until they agree with the frame's LiDAR."""
+
+import math
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from vggd_ns.geometry import Gaussians, Reconstruction, Views
+from vggd_ns.reconstruction.ground import find_ground
+from vggd_ns.reconstruction.lidar.returns import NEAREST, seen_returns
+from vggd_ns.reconstruction.lidar.spreading import SKY, Likeness, spread
+
+Maps = Float[Tensor, "view height width"]
+
+FARTHEST = 250.0
+"""Metres. The network's shell lies behind this."""
+_FEATURES = 4
+_DOUBT = 10
+"""With this many returns, a camera takes half of their common error. A few stray points move little but themselves."""
+_FLOATING = 0.1
+"""In log depth, before the surface."""
+
+
+def pixel_depth(scene: Reconstruction, views: Views) -> Maps:
+    """The depth of each pixel's own Gaussian."""
+    cameras = views.cameras
+    offsets = scene.pixel.means.view(len(cameras), -1, 3) - cameras.positions.float()[:, None]
+    return (offsets @ cameras.rotations.float()[:, :, 2:]).view(scene.depth.shape)
+
+
+def fit_to_lidar(
+    scene: Reconstruction, views: Views, points: Float[Tensor, "point 3"], likeness: Likeness | None = None
+) -> Reconstruction:
+    """`views` are what the network saw, and `points` lie in their frame, on their device."""
+    predicted = pixel_depth(scene, views).log()
+    fitted = _fitted_depth(predicted, _leading_features(scene.features), views, points, likeness or Likeness())
+    ratio = (fitted - predicted).exp()
+    origins = views.cameras.positions.float().repeat_interleave(ratio[0].numel(), dim=0)
+    pixel = _moved(scene.pixel, origins, ratio.flatten())
+    volume = None if scene.volume is None else _follow(scene.volume, views, predicted, fitted)
+    return replace(scene, depth=fitted.exp(), pixel=pixel, volume=volume)
+
+
+def _fitted_depth(
+    predicted: Maps,
+    features: Float[Tensor, "view channel height width"],
+    views: Views,
+    points: Float[Tensor, "point 3"],
+    likeness: Likeness,
+) -> Maps:
+    """In logarithms."""
+    ground = find_ground(points)
+    seen = [seen_returns(points, views.cameras[view], kept) for view, kept in enumerate(views.kept())]
+    errors = [own.depth.log() - depth.flatten()[own.pixels] for own, depth in zip(seen, predicted)]
+    common = _typical(torch.cat(errors))
+    fitted = []
+    for view, returns in enumerate(seen):
+        error = common + _typical(errors[view] - common)
+        calibrated = predicted[view] + error * _solidity(predicted[view])
+        if len(returns.pixels):
+            inputs = (predicted[view], views.images[view], features[view], views.cameras[view])
+            calibrated, _ = spread(*inputs, returns, ground, calibrated, likeness)
+        fitted.append(calibrated)
+    return torch.stack(fitted).clamp(math.log(NEAREST / 2), math.log(FARTHEST))
+
+
+def _typical(errors: Float[Tensor, " seen"]) -> Float[Tensor, ""]:
+    return errors.median() * len(errors) / (len(errors) + _DOUBT) if len(errors) else errors.sum()
+
+
+def _solidity(log_depth: Tensor) -> Tensor:
+    """1 for a surface, and 0 for the sky."""
+    near, far = map(math.log, SKY)
+    return ((far - log_depth) / (far - near)).clamp(0, 1)
+
+
+def _leading_features(
+    features: Float[Tensor, "view channel height width"],
+) -> Float[Tensor, "view leading height width"]:
+    """The first principal components, with a variance of 1 in all, so that any network's serve alike."""
+    rows = features.float().permute(0, 2, 3, 1)
+    variances, axes = torch.linalg.eigh(torch.cov(rows[:, ::3, ::3].flatten(0, 2).T).reshape(rows.shape[-1], -1))
+    spread = variances[-_FEATURES:].sum().clamp(min=1e-12).sqrt()
+    return (rows @ (axes[:, -_FEATURES:] / spread)).permute(0, 3, 1, 2).contiguous()
+
+
+def _moved(gaussians: Gaussians, origins: Float[Tensor, "gaussian 3"], ratio: Float[Tensor, " gaussian"]) -> Gaussians:
+    """From its origin, each looks as it did."""
+    means = origins + (gaussians.means - origins) * ratio[:, None]
+    return replace(gaussians, means=means, scales=gaussians.scales * ratio[:, None])
+
+
+def _follow(volume: Gaussians, views: Views, predicted: Maps, fitted: Maps) -> Gaussians:
+    """Volume Gaussians move as the surface in their direction did. Those that then float before it go."""
+    volume = volume[volume.can_show()]
+    cameras = views.cameras
+    places, depth = cameras.project(volume.means, nearest=0.1)
+    grid = 2 * places / places.new_tensor([cameras.width, cameras.height]) - 1
+    outside = grid.abs().amax(-1) + 100 * (depth < 0.1)
+
+    def sample(maps: Maps) -> Float[Tensor, "view gaussian"]:
+        return F.grid_sample(maps[:, None], grid[:, None], padding_mode="border", align_corners=False)[:, 0, 0]
+
+    change = F.avg_pool2d(fitted - predicted, 9, 1, 4, count_include_pad=False)
+    best = outside.argmin(0, keepdim=True)
+    ratio = sample(change).gather(0, best)[0].exp()
+    floating = (outside < 1) & ((depth * ratio).clamp(min=0.1).log() < sample(fitted) - _FLOATING)
+    return _moved(volume, cameras.positions.float()[best[0]], ratio)[~floating.any(0)]
