@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vggd_ns.geometry import Cameras, Gaussians
 from vggd_ns.reconstruction.detail.maps import Map
-from vggd_ns.rendering.blend import blend_of
+from vggd_ns.rendering.recoloring import color_pull
 
 _STEP = 1.3
 """Times the step that can never overshoot. With momentum, up to 4/3 is stable."""
@@ -27,16 +27,14 @@ def fitted_colors(
     passes: int,
 ) -> Float[Tensor, "gaussian 3"]:
     """What the Gaussians leave uncovered is taken to show the target, as the layer under them nearly does."""
-    blend = blend_of(gaussians, camera)
-    target = target * blend.alpha
-    shares = blend.gather(weights.expand(3, -1, -1))
+    pull = color_pull(gaussians, camera, target, weights)
+    shares = pull(torch.zeros_like(gaussians.colors)) - pull(torch.ones_like(gaussians.colors))
     # A Gaussian that this camera hardly sees may be seen from elsewhere, so it keeps nearly its own colour.
     steps = _STEP / (shares + 0.1)
     colors = ahead = gaussians.colors
     pace = 1.0
     for _ in range(passes):
-        pull = blend.gather((target - blend.draw(ahead)).mul_(weights))
-        earlier, colors = colors, torch.addcmul(ahead, steps, pull).clamp_(min=0).minimum(brightest)
+        earlier, colors = colors, torch.addcmul(ahead, steps, pull(ahead)).clamp_(min=0).minimum(brightest)
         earlier_pace, pace = pace, (1 + math.sqrt(1 + 4 * pace**2)) / 2
         ahead = torch.lerp(earlier, colors, 1 + (earlier_pace - 1) / pace)
     return colors

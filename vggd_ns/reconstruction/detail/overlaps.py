@@ -58,7 +58,9 @@ def estimate_gains(surfaces: Sequence[Surface], overlaps: Sequence[Sequence[Over
     totals = torch.zeros(count, 3, dtype=torch.float64)
     for number, own in enumerate(overlaps):
         for overlap in own:
-            both = torch.stack([colors[number].flatten(1)[:, overlap.pixels], overlap.sight.sample(colors[overlap.other])])
+            both = torch.stack(
+                [colors[number].flatten(1)[:, overlap.pixels], overlap.sight.sample(colors[overlap.other])]
+            )
             usable = overlap.seen & ((both > _USABLE[0]) & (both < _USABLE[1])).flatten(0, 1).all(0)
             ratios = (both[0] / both[1])[:, usable].log()
             if ratios.shape[1] < _LEAST_PIXELS:
@@ -117,9 +119,7 @@ def shading(
     return changes
 
 
-def ownership(
-    surfaces: Sequence[Surface], overlaps: Sequence[Sequence[Overlap]], focals: Sequence[float]
-) -> list[Map]:
+def ownership(surfaces: Sequence[Surface], overlaps: Sequence[Sequence[Overlap]], focals: Sequence[float]) -> list[Map]:
     """Whether each pixel is its camera's to draw. `focals` are the photos' own: the sharper one claims more."""
     claims = [(focal / focals[0]) ** 3 for focal in focals]
     claims[0] *= _FIRST_CAMERA

@@ -35,7 +35,11 @@ def spanning(means: Vectors, across: Vectors, down: Vectors, colors: Vectors) ->
 
 
 def on_surface(
-    surface: Surface, camera: Cameras, places: Float[Tensor, "gaussian 2"], sizes: Float[Tensor, " gaussian"], colors: Vectors
+    surface: Surface,
+    camera: Cameras,
+    places: Float[Tensor, "gaussian 2"],
+    sizes: Float[Tensor, " gaussian"],
+    colors: Vectors,
 ) -> Gaussians:
     """Gaussians that look round to `camera`, which is the surface's at any size. Places and sizes are in its pixels."""
     height, width = surface.camera.size

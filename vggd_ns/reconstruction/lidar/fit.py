@@ -11,6 +11,7 @@ from torch import Tensor
 from vggd_ns.geometry import Gaussians, Reconstruction, Views
 from vggd_ns.reconstruction.ground import find_ground
 from vggd_ns.reconstruction.lidar.returns import NEAREST, seen_returns
+from vggd_ns.reconstruction.sight import NEAR, Sight
 from vggd_ns.reconstruction.lidar.spreading import SKY, Likeness, spread
 
 Maps = Float[Tensor, "view height width"]
@@ -20,8 +21,10 @@ FARTHEST = 250.0
 _FEATURES = 4
 _DOUBT = 10
 """With this many returns, a camera takes half of their common error. A few stray points move little but themselves."""
-_FLOATING = 0.1
-"""In log depth, before the surface."""
+_FLOATING = 0.9
+"""Of the surface's depth."""
+_REACH = 2.0
+"""Scales, within which a Gaussian shows."""
 
 
 def pixel_depth(scene: Reconstruction, views: Views) -> Maps:
@@ -96,16 +99,18 @@ def _moved(gaussians: Gaussians, origins: Float[Tensor, "gaussian 3"], ratio: Fl
 def _follow(volume: Gaussians, views: Views, predicted: Maps, fitted: Maps) -> Gaussians:
     """Volume Gaussians move as the surface in their direction did. Those that then float before it go."""
     volume = volume[volume.can_show()]
-    cameras = views.cameras
-    places, depth = cameras.project(volume.means, nearest=0.1)
-    grid = 2 * places / places.new_tensor([cameras.width, cameras.height]) - 1
-    outside = grid.abs().amax(-1) + 100 * (depth < 0.1)
+    cameras = [views.cameras[view] for view in range(len(views))]
+    changes = F.avg_pool2d(fitted - predicted, 9, 1, 4, count_include_pad=False)
+    sights = [Sight.of(volume.means, camera) for camera in cameras]
+    nearest = torch.stack([sight.grid.abs().amax(1) + 100 * (sight.depth < NEAR) for sight in sights]).argmin(0)
+    ratios = torch.stack([sight.sample(change) for sight, change in zip(sights, changes)]).exp()
+    volume = _moved(volume, views.cameras.positions.float()[nearest], ratios.gather(0, nearest[None])[0])
 
-    def sample(maps: Maps) -> Float[Tensor, "view gaussian"]:
-        return F.grid_sample(maps[:, None], grid[:, None], padding_mode="border", align_corners=False)[:, 0, 0]
-
-    change = F.avg_pool2d(fitted - predicted, 9, 1, 4, count_include_pad=False)
-    best = outside.argmin(0, keepdim=True)
-    ratio = sample(change).gather(0, best)[0].exp()
-    floating = (outside < 1) & ((depth * ratio).clamp(min=0.1).log() < sample(fitted) - _FLOATING)
-    return _moved(volume, cameras.positions.float()[best[0]], ratio)[~floating.any(0)]
+    floating = torch.zeros_like(volume.opacities, dtype=torch.bool)
+    for camera, surface in zip(cameras, fitted.exp()):
+        sight = Sight.of(volume.means, camera)
+        half_view = volume.means.new_tensor([camera.width, camera.height]) / 2 / camera.focal[0].float()
+        radius = _REACH * volume.scales.amax(1) / sight.depth.clamp(min=NEAR)
+        in_view = (sight.grid.abs() < 1 + radius[:, None] * (1 + half_view**2).sqrt() / half_view).all(1)
+        floating |= in_view & (sight.depth > NEAR) & (sight.depth < _FLOATING * sight.sample(surface))
+    return volume[~floating]

@@ -37,7 +37,7 @@ _kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 
 @_kernel
-def _sorted_members(splats: Splats, boxes: Boxes, top: int) -> Members:
+def sorted_members(splats: Splats, boxes: Boxes, top: int) -> Members:
     """The splats that reach a band, nearest first: a stable radix sort on the bits of their positive depths."""
     members = np.empty(len(boxes) + 1, np.int32)
     count = 0
@@ -63,7 +63,7 @@ def _sorted_members(splats: Splats, boxes: Boxes, top: int) -> Members:
 
 
 @_kernel
-def _gather(splats: Splats, boxes: Boxes, members: Members, top: int) -> tuple[Splats, Boxes]:
+def gather(splats: Splats, boxes: Boxes, members: Members, top: int) -> tuple[Splats, Boxes]:
     """The members in order, with their boxes in the band's blocks. Tiles are whole blocks, so none is overstepped."""
     own, blocks = np.empty((len(members), SPLAT_SIZE), np.float32), np.empty((len(members), 4), np.int32)
     for n, i in enumerate(members):
@@ -84,30 +84,35 @@ def _falloff(sigma: Any) -> Any:
     return root * root * 0.049787068367863944  # exp(-3) undoes the shift to the middle of the range
 
 
+@njit(nogil=True, cache=True, error_model="numpy", inline="always")
+def alpha_in_block(splats: Splats, n: int, left: int, top: int) -> Any:
+    """A splat's alpha in the eight pixels of a block, and 0 where it is too faint to be drawn."""
+    dx = load(_LANE_X, 0) + left - splats[n, X]
+    dy = load(_LANE_Y, 0) + top - splats[n, Y]
+    half_xx, xy, half_yy = spread(splats[n, XX]) * 0.5, spread(splats[n, XY]), spread(splats[n, YY]) * 0.5
+    sigma = (half_xx * dx + xy * dy) * dx + half_yy * dy * dy
+    alpha = _falloff(sigma) * splats[n, OPACITY]
+    return where((alpha >= MIN_ALPHA) & (sigma >= 0.0), where(alpha < MAX_ALPHA, alpha, MAX_ALPHA), 0.0)
+
+
 @_kernel
 def composite(splats: Splats, boxes: Boxes, top: int, image: Image) -> tuple[Members, Blocks]:
     """Fill the band of `image` from row `top`. Returns what the backward pass needs."""
-    members = _sorted_members(splats, boxes, top)
-    splats, boxes = _gather(splats, boxes, members, top)
+    members = sorted_members(splats, boxes, top)
+    splats, boxes = gather(splats, boxes, members, top)
     columns = (image.shape[2] + 3) >> 2
     band = np.zeros((TILE // 2, columns, _PLANES, LANES), np.float32)
     band[:, :, _LIGHT // LANES], band[:, :, _END // LANES] = 1, _OPEN
-    lane_x, lane_y = load(_LANE_X, 0), load(_LANE_Y, 0)
 
     for n in range(len(members)):
-        half_xx, xy, half_yy = spread(splats[n, XX]) * 0.5, spread(splats[n, XY]), spread(splats[n, YY]) * 0.5
         for row in range(boxes[n, 2], boxes[n, 3]):
-            dy = lane_y + (top + 2 * row) - splats[n, Y]
             for column in range(boxes[n, 0], boxes[n, 1]):
                 at = (row * columns + column) * _PLANES * LANES
                 end = load(band, at + _END)
-                dx = lane_x + 4 * column - splats[n, X]
-                sigma = (half_xx * dx + xy * dy) * dx + half_yy * dy * dy
-                alpha = _falloff(sigma) * splats[n, OPACITY]
-                alpha = where(alpha < MAX_ALPHA, alpha, MAX_ALPHA)
-                hit = (end >= _OPEN) & (alpha >= MIN_ALPHA) & (sigma >= 0.0)
+                if not any_lane(end >= _OPEN):
+                    continue
                 light = load(band, at + _LIGHT)
-                weight = where(hit, alpha * light, 0.0)
+                weight = where(end >= _OPEN, alpha_in_block(splats, n, 4 * column, top + 2 * row) * light, 0.0)
                 lit = light - weight > MIN_TRANSMITTANCE  # The splat that would use up the light is left out.
                 weight = where(lit, weight, 0.0)
                 store(band, at + _END, where(lit, end, n))
@@ -130,7 +135,7 @@ def composite_backward(
     splats: Splats, boxes: Boxes, top: int, members: Members, drawn: Blocks, d_image: Image
 ) -> Splats:
     """The gradient of each member of a band. It undoes the blending from back to front."""
-    splats, boxes = _gather(splats, boxes, members, top)
+    splats, boxes = gather(splats, boxes, members, top)
     band, columns = drawn.copy(), drawn.shape[1]
     band[:, :, :5] = 0
     for channel in range(5):
@@ -182,7 +187,9 @@ def composite_backward(
 
 
 @_kernel
-def add_rows(target: Splats, rows: Members, values: Splats) -> None:
+def add_rows(
+    target: Float32[np.ndarray, "row field"], rows: Members, values: Float32[np.ndarray, "member field"]
+) -> None:
     for n, row in enumerate(rows):
-        for k in range(SPLAT_SIZE):
+        for k in range(values.shape[1]):
             target[row, k] += values[n, k]

@@ -31,7 +31,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix=f"rasteriser-{process}")
 
 
-def _share(job: Callable[[int], T], jobs: Iterable[int]) -> list[T]:
+def share(job: Callable[[int], T], jobs: Iterable[int]) -> list[T]:
     """Run jobs on as many threads as torch uses, the caller's included."""
     numbers = list(jobs)
     results: list[Any] = [None] * len(numbers)
@@ -60,16 +60,23 @@ class _View:
     bands: list[tuple[compositing.Members, compositing.Blocks]]
 
 
-def _draw(arrays: list[np.ndarray], camera: np.ndarray, image: Float32[np.ndarray, "5 height width"]) -> _View:
+def project(
+    arrays: list[np.ndarray], camera: np.ndarray
+) -> tuple[list[Int32[np.ndarray, " splat"]], compositing.Splats, compositing.Boxes]:
+    """For each chunk of Gaussians those that became splats, and all splats with their boxes."""
     means, quats, scales, opacities, colors = arrays
-    chunks = _share(
+    chunks = share(
         lambda first: projection.project(means, quats, scales, opacities, colors, camera, first, first + _CHUNK),
         range(0, max(len(means), 1), _CHUNK),
     )
     sources, splat_chunks, box_chunks = zip(*chunks)
-    splats, boxes = np.concatenate(splat_chunks), np.concatenate(box_chunks)
-    bands = _share(lambda top: compositing.composite(splats, boxes, top, image), range(0, image.shape[1], TILE))
-    return _View(camera, list(sources), splats, boxes, bands)
+    return list(sources), np.concatenate(splat_chunks), np.concatenate(box_chunks)
+
+
+def _draw(arrays: list[np.ndarray], camera: np.ndarray, image: Float32[np.ndarray, "5 height width"]) -> _View:
+    sources, splats, boxes = project(arrays, camera)
+    bands = share(lambda top: compositing.composite(splats, boxes, top, image), range(0, image.shape[1], TILE))
+    return _View(camera, sources, splats, boxes, bands)
 
 
 def _differentiate(arrays: list[np.ndarray], view: _View, d_image: np.ndarray, gradients: list[np.ndarray]) -> None:
@@ -78,11 +85,11 @@ def _differentiate(arrays: list[np.ndarray], view: _View, d_image: np.ndarray, g
         return compositing.composite_backward(view.splats, view.boxes, number * TILE, members, drawn, d_image)
 
     d_splats = np.zeros((len(view.splats), SPLAT_SIZE), np.float32)
-    for (members, _), d_members in zip(view.bands, _share(band, range(len(view.bands)))):
+    for (members, _), d_members in zip(view.bands, share(band, range(len(view.bands)))):
         compositing.add_rows(d_splats, members, d_members)
     parts = np.split(d_splats, np.cumsum([len(sources) for sources in view.sources])[:-1])
     means, quats, scales, _, _ = arrays
-    _share(
+    share(
         lambda chunk: projection.project_backward(
             means, quats, scales, view.camera, view.sources[chunk], parts[chunk], tuple(gradients)
         ),

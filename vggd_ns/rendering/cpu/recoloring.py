@@ -1,0 +1,119 @@
+"""Drawing the same splats again and again in other colours. Their blending weights are worked out once, and kept."""
+
+import numpy as np
+import torch
+from jaxtyping import Float, Float32, Int32
+from numba import njit
+from torch import Tensor
+
+from vggd_ns.geometry import Cameras, Gaussians
+from vggd_ns.rendering.cpu import projection
+from vggd_ns.rendering.cpu.compositing import Boxes, Members, Splats, add_rows, alpha_in_block, gather, sorted_members
+from vggd_ns.rendering.cpu.lanes import LANES, any_lane, load, spread, store, total
+from vggd_ns.rendering.cpu.projection import TILE
+from vggd_ns.rendering.cpu.rasterise import project, share
+
+_FAINT = 2e-3
+"""A block in which a splat has less weight than this is left out."""
+
+Weights = Float32[np.ndarray, "visit 8"]
+Goal = Float32[np.ndarray, "block 4 8"]
+"""For each block of 4 x 2 pixels: the weighted red, green and blue of the target, and the pixels' weights."""
+Colors = Float32[np.ndarray, "gaussian 3"]
+
+_kernel = njit(nogil=True, cache=True, error_model="numpy")
+
+
+@_kernel
+def _weigh(
+    splats: Splats, boxes: Boxes, top: int, target: Float32[np.ndarray, "3 height width"], counted: np.ndarray
+) -> tuple[Members, Int32[np.ndarray, " end"], Int32[np.ndarray, " visit"], Weights, Goal]:
+    """A band's splats, where each one's visits end, the block and weights of each visit, and the band's goal."""
+    members = sorted_members(splats, boxes, top)
+    splats, boxes = gather(splats, boxes, members, top)
+    height, width = counted.shape
+    columns = (width + 3) >> 2
+    most = ((boxes[:, 1] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 2])).sum()
+    ends, blocks, weights = (
+        np.empty(len(members), np.int32),
+        np.empty(most, np.int32),
+        np.empty((most, LANES), np.float32),
+    )
+    lights = np.ones((TILE // 2 * columns, LANES), np.float32)
+    visits = 0
+    for n in range(len(members)):
+        for row in range(boxes[n, 2], boxes[n, 3]):
+            for column in range(boxes[n, 0], boxes[n, 1]):
+                block = row * columns + column
+                light = load(lights, block * LANES)
+                weight = light * alpha_in_block(splats, n, 4 * column, top + 2 * row)
+                if any_lane(weight > _FAINT):
+                    store(lights, block * LANES, light - weight)
+                    store(weights, visits * LANES, weight)
+                    blocks[visits] = block
+                    visits += 1
+        ends[n] = visits
+
+    goal = np.zeros((len(lights), 4, LANES), np.float32)
+    for y in range(min(TILE, height - top)):
+        for x in range(width):
+            block, lane = (y >> 1) * columns + (x >> 2), (y & 1) * 4 + (x & 3)
+            goal[block, 3, lane] = counted[top + y, x]
+            for channel in range(3):
+                goal[block, channel, lane] = (
+                    counted[top + y, x] * (1 - lights[block, lane]) * target[channel, top + y, x]
+                )
+    return members, ends, blocks[:visits].copy(), weights[:visits].copy(), goal
+
+
+@_kernel
+def _pull(
+    members: Members, ends: np.ndarray, blocks: np.ndarray, weights: Weights, goal: Goal, colors: Colors
+) -> Colors:
+    drawn = np.zeros_like(goal)
+    start = 0
+    for n, member in enumerate(members):
+        red, green, blue = spread(colors[member, 0]), spread(colors[member, 1]), spread(colors[member, 2])
+        for visit in range(start, ends[n]):
+            at, weight = blocks[visit] * 4 * LANES, load(weights, visit * LANES)
+            store(drawn, at, load(drawn, at) + weight * red)
+            store(drawn, at + LANES, load(drawn, at + LANES) + weight * green)
+            store(drawn, at + 2 * LANES, load(drawn, at + 2 * LANES) + weight * blue)
+        start = ends[n]
+
+    errors = drawn
+    for block in range(len(goal)):
+        counted = load(goal, (4 * block + 3) * LANES)
+        for at in range(4 * block * LANES, (4 * block + 3) * LANES, LANES):
+            store(errors, at, load(goal, at) - counted * load(drawn, at))
+
+    pulls = np.empty((len(members), 3), np.float32)
+    start = 0
+    for n in range(len(members)):
+        red = green = blue = spread(0.0)
+        for visit in range(start, ends[n]):
+            at, weight = blocks[visit] * 4 * LANES, load(weights, visit * LANES)
+            red = red + weight * load(errors, at)
+            green = green + weight * load(errors, at + LANES)
+            blue = blue + weight * load(errors, at + 2 * LANES)
+        pulls[n, 0], pulls[n, 1], pulls[n, 2] = total(red), total(green), total(blue)
+        start = ends[n]
+    return pulls
+
+
+class StoredBlend:
+    def __init__(self, gaussians: Gaussians, camera: Cameras, near: float, target: Tensor, weights: Tensor) -> None:
+        arrays = [tensor.contiguous().numpy() for tensor in gaussians.tensors]
+        sources, splats, boxes = project(arrays, projection.pack(camera, near)[0])
+        numbers = np.concatenate(sources)
+        goal, counted = target.contiguous().numpy(), weights.contiguous().numpy()
+        bands = share(lambda top: _weigh(splats, boxes, top, goal, counted), range(0, camera.height, TILE))
+        self._bands = [(numbers[members], *rest) for members, *rest in bands]
+
+    def pull(self, colors: Float[Tensor, "gaussian 3"]) -> Float[Tensor, "gaussian 3"]:
+        values = colors.contiguous().numpy()
+        parts = share(lambda number: _pull(*self._bands[number], values), range(len(self._bands)))
+        pulls = np.zeros_like(values)
+        for (members, *_), part in zip(self._bands, parts):
+            add_rows(pulls, members, part)
+        return torch.from_numpy(pulls)
