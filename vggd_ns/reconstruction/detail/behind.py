@@ -1,5 +1,6 @@
 """What a move uncovers within a camera's view: a guess at the background behind each edge, and a layer under cracks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,7 +23,10 @@ _UNDER = 1.03
 """How many times as deep as a surface the layer under it lies."""
 _SKY = 100.0
 """Metres."""
-_MAX_PUSH = 1.5
+_MAX_PUSH = 2.0
+_RIM = 2.8
+"""Scales from a Gaussian's middle within which it shows."""
+_RIM_POINTS = 10
 
 
 def underlay(surface: Surface, owned: Bool[Tensor, "height width"]) -> Gaussians:
@@ -65,12 +69,14 @@ def out_of_sight(guesses: Gaussians, surfaces: Sequence[Surface]) -> Gaussians:
 def _push_needed(guesses: Gaussians, surfaces: Sequence[Surface]) -> Tensor:
     """Renderers sort by the depth of a Gaussian's middle, so that must lie behind all that its rim reaches."""
     axes = quaternion_to_matrix(guesses.quats) * guesses.scales[:, None]
-    rim = 2 * torch.stack([axes[..., 0], -axes[..., 0], axes[..., 1], -axes[..., 1]])
+    turns = torch.arange(_RIM_POINTS).to(axes)[:, None, None] * (2 * math.pi / _RIM_POINTS)
+    radii = _RIM * (1 - 0.35 * (torch.arange(_RIM_POINTS) % 2)).to(axes)[:, None, None]
     push = torch.ones_like(guesses.opacities)
     for surface in surfaces:
         middle = Sight.of(guesses.means, surface.camera)
-        near = ((middle.grid.abs().amax(1) < 1.3) & (middle.depth > 0)).nonzero()[:, 0]
-        sight = Sight.of(guesses.means[near] + rim[:, near], surface.camera)
-        reached = surface.frames(sight) / sight.sample(surface.disparity, "nearest")
+        near = ((middle.grid.abs().amax(1) < 1.5) & (middle.depth > 0)).nonzero()[:, 0]
+        rim = radii * (turns.cos() * axes[near, :, 0] + turns.sin() * axes[near, :, 1])
+        sight = Sight.of(guesses.means[near] + rim, surface.camera)
+        reached = sight.inside * sight.sample(surface.farthest * surface.kept, "nearest")
         push[near] = torch.maximum(push[near], 1.01 * reached.amax(0) / middle.depth[near])
     return push.clamp(max=_MAX_PUSH)

@@ -1,7 +1,7 @@
 """The stage itself: from the network's depth and the photos to a scene as sharp as they are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from jaxtyping import Bool, Float
@@ -13,62 +13,24 @@ from vggd_ns.reconstruction.detail.behind import background, out_of_sight, under
 from vggd_ns.reconstruction.detail.beyond import beyond
 from vggd_ns.reconstruction.detail.cells import Quadtree, threshold_for
 from vggd_ns.reconstruction.detail.colors import fitted_colors
-from vggd_ns.reconstruction.detail.edges import enlarged, near_edges, sharpened
+from vggd_ns.reconstruction.detail.edges import near_edges
 from vggd_ns.reconstruction.detail.maps import scaled
 from vggd_ns.reconstruction.detail.surfaces import Photo, Surface
 from vggd_ns.reconstruction.detail.surfels import on_surface
-from vggd_ns.reconstruction.ground import Ground, find_ground
+from vggd_ns.reconstruction.detail.survey import Survey
 from vggd_ns.reconstruction.sight import Sight
 
 DEFAULT_BUDGET = 2_000_000
 _DOUBLINGS = 2
 """Of the network's size, for depth. Finer than that, a photo says little more of where an edge lies."""
-_SCALES = (0.4, 0.6)
+_SCALES = (0.35, 0.6)
 """In cell sides: of a single pixel's Gaussian, which the renderer's own blur widens, and of a larger cell's."""
 _EDGE_ERROR = 1e-3
 _BACKGROUND_SHARE, _UNDERLAY_SHARE, _BEYOND_SHARE = 0.06, 0.02, 0.03
 """Of the budget, at most."""
 _PIXEL_PASSES = 40_000_000
-_PASSES = (4, 24)
+_PASSES = (4, 12)
 """The fewest and the most passes over the photos. Between them, all pixels together get `_PIXEL_PASSES`."""
-
-
-@dataclass(frozen=True, eq=False)
-class Survey:
-    """A frame's photos with the depth behind each, at the network's size, in the rig frame."""
-
-    photos: list[Photo]
-    surfaces: list[Surface]
-    """In the first camera's exposure."""
-    gains: Float[Tensor, "view 3"]
-    ground: Ground | None
-
-    @staticmethod
-    def of(photos: Sequence[Photo], surfaces: Sequence[Surface]) -> "Survey":
-        surfaces = [sharpened(surface) for surface in surfaces]
-        overlaps = shared.find_overlaps(surfaces)
-        gains = shared.estimate_gains(surfaces, overlaps)
-        surfaces = shared.agreed_depth(surfaces, overlaps)
-        surfaces = [replace(own, colors=own.colors / gain[:, None, None]) for own, gain in zip(surfaces, gains)]
-        ground = find_ground(torch.cat([surface.points[surface.kept] for surface in surfaces]))
-        return Survey(list(photos), surfaces, gains, ground)
-
-    def fine(self, view: int, doublings: int = _DOUBLINGS) -> Surface:
-        """One camera's surface with its edges on the photo's, in its own exposure."""
-        surface = self.surfaces[view]
-        own = replace(surface, colors=surface.colors * self.gains[view, :, None, None])
-        return enlarged(own, self.photos[view], doublings)
-
-    def guesses(self, budget: int, owned: Sequence[Bool[Tensor, "height width"]] | None = None) -> Gaussians:
-        """What no camera saw. It takes about a tenth of the budget."""
-        owned = owned or [surface.kept for surface in self.surfaces]
-        parts = []
-        for surface, own in zip(self.surfaces, owned):
-            each = budget / len(self.surfaces)
-            parts.append(underlay(surface.shrunk(int(_UNDERLAY_SHARE * each)), own))
-            parts.append(background(surface.shrunk(int(_BACKGROUND_SHARE * each)), own, self.ground))
-        behind = out_of_sight(Gaussians.cat(parts), self.surfaces)
-        return Gaussians.cat([behind, beyond(self.surfaces, self.ground, min(int(_BEYOND_SHARE * budget), 60_000))])
 
 
 def add_detail(survey: Survey, budget: int = DEFAULT_BUDGET) -> Gaussians:
@@ -77,9 +39,9 @@ def add_detail(survey: Survey, budget: int = DEFAULT_BUDGET) -> Gaussians:
     shading = shared.shading(survey.surfaces, overlaps)
     owned = shared.ownership(survey.surfaces, overlaps, [float(photo.camera.focal.mean()) for photo in survey.photos])
     shaded = [replace(own, colors=(own.colors + change).relu()) for own, change in zip(survey.surfaces, shading)]
-    guesses = replace(survey, surfaces=shaded).guesses(budget, owned)
+    guesses = _guesses(replace(survey, surfaces=shaded), owned, budget)
 
-    fine = [survey.fine(view) for view in range(len(owned))]
+    fine = [survey.fine(view, _DOUBLINGS) for view in range(len(owned))]
     trees = [_quadtree(*parts) for parts in zip(survey.photos, fine, owned)]
     threshold = threshold_for(trees, budget - len(guesses))
     pixels = sum(photo.pixels[0].numel() for photo in survey.photos)
@@ -92,6 +54,17 @@ def add_detail(survey: Survey, budget: int = DEFAULT_BUDGET) -> Gaussians:
         colors = fitted_colors(layer, photo.camera, target, tree.wanted[0].float(), brightest, passes)
         layers.append(replace(layer, colors=colors))
     return Gaussians.cat([*layers, guesses])
+
+
+def _guesses(survey: Survey, owned: Sequence[Bool[Tensor, "height width"]], budget: int) -> Gaussians:
+    """What no camera saw. It takes about a tenth of the budget."""
+    parts = []
+    for surface, own in zip(survey.surfaces, owned):
+        each = budget / len(survey.surfaces)
+        parts.append(underlay(surface.shrunk(int(_UNDERLAY_SHARE * each)), own))
+        parts.append(background(surface.shrunk(int(_BACKGROUND_SHARE * each)), own, survey.ground))
+    behind = out_of_sight(Gaussians.cat(parts), survey.surfaces)
+    return Gaussians.cat([behind, beyond(survey.surfaces, survey.ground, min(int(_BEYOND_SHARE * budget), 60_000))])
 
 
 def _quadtree(photo: Photo, surface: Surface, owned: Bool[Tensor, "height width"]) -> Quadtree:

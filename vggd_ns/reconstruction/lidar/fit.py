@@ -11,8 +11,8 @@ from torch import Tensor
 from vggd_ns.geometry import Gaussians, Reconstruction, Views
 from vggd_ns.reconstruction.ground import find_ground
 from vggd_ns.reconstruction.lidar.returns import NEAREST, seen_returns
-from vggd_ns.reconstruction.sight import NEAR, Sight
 from vggd_ns.reconstruction.lidar.spreading import SKY, Likeness, spread
+from vggd_ns.reconstruction.sight import NEAR, Sight
 
 Maps = Float[Tensor, "view height width"]
 

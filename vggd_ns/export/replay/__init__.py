@@ -1,0 +1,1 @@
+"""A whole dataset, drawn again from a moved or different rig."""
