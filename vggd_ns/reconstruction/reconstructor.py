@@ -1,108 +1,166 @@
 """A trained model at work: calibrated images in, Gaussians out."""
 
-import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from vggd_ns.data.frames import Frame
-from vggd_ns.geometry import Cameras, Gaussians, RigFrame, Views
-from vggd_ns.geometry.rig import MAX_CAMERAS, Direction
+from vggd_ns.geometry import Cameras, Gaussians, Reconstruction, Views
+from vggd_ns.geometry.gaussians import Part
+from vggd_ns.geometry.plausibility import check_points, check_rig
+from vggd_ns.geometry.resizing import rig_aspect
+from vggd_ns.geometry.rig import Direction
+from vggd_ns.geometry.rotations import invert
 from vggd_ns.network import Vggd
+from vggd_ns.reconstruction import arguments
+from vggd_ns.reconstruction.capture import Capture, from_arrays, from_frame, photo_sizes
+from vggd_ns.reconstruction.detail.stage import DEFAULT_BUDGET, add_detail, checked_budget
+from vggd_ns.reconstruction.detail.survey import Survey
+from vggd_ns.reconstruction.footprints import without_gaps
+from vggd_ns.reconstruction.lidar.fit import fit_to_lidar, pixel_depth
 from vggd_ns.reconstruction.scene import Scene
 from vggd_ns.runs.model_folder import BUNDLED, ModelCard, find_model, load_model
 from vggd_ns.support.devices import choose_device
 from vggd_ns.support.errors import VggdError
 
-MAX_RIG_RADIUS = 30.0
-"""Metres. Cameras further than this from their middle are not on one vehicle."""
-
 
 class Reconstructor:
     def __init__(self, network: Vggd, card: ModelCard) -> None:
-        self.network, self.card = network.eval(), card
+        self.network = network.eval()
+        self.card = card
 
     @staticmethod
     def load(source: str | Path = BUNDLED, device: str | torch.device | None = None) -> "Reconstructor":
-        """From a run, its config.yml, a model folder or a hub id. By default onto a GPU, if there is one."""
+        """The bundled model, or a run, its config.yml, a model folder or a hub id. By default onto a GPU, if any."""
         network, card, _ = load_model(find_model(source), choose_device(device))
         return Reconstructor(network, card)
 
+    def __repr__(self) -> str:
+        height, width = self.card.resolution
+        return f"Reconstructor({self.card.network.backbone.kind} at {height} x {width}, on {self.network.device})"
+
     def working_size(self, cameras: Sequence[Cameras]) -> tuple[int, int]:
-        return self.card.size_for(statistics.median_low(own.width / own.height for own in cameras))
+        return self.card.size_for(rig_aspect(cameras))
 
     def __call__(
         self,
         images: Any,
-        cameras: Cameras | Sequence[Cameras],
+        cameras: Cameras | Sequence[Cameras] | None = None,
         masks: Any = None,
         *,
+        points: Any = None,
+        lidar: bool = True,
+        detail: bool = True,
+        budget: int = DEFAULT_BUDGET,
         up: Direction | None = None,
         forward: Direction | None = None,
+        odd_rig: bool = False,
     ) -> Gaussians:
-        """Gaussians in the cameras' world, on the model's device.
+        """Gaussians in the cameras' world, on the model's device. It takes the arguments of `scene`."""
+        scene = self.scene(
+            images,
+            cameras,
+            masks,
+            points=points,
+            lidar=lidar,
+            detail=detail,
+            budget=budget,
+            up=up,
+            forward=forward,
+            odd_rig=odd_rig,
+        )
+        return scene.rig.to_world(scene.gaussians)
 
-        `images` are (view, 3, H, W), as floats in 0..1 or as uint8. For mixed sizes give a list of (3, H, W) images and
-        a list of Cameras. `masks` are (H, W) for each view, false on the car's body. The first camera must face
-        forward, unless `forward` gives that direction; `up` serves rigs whose cameras are all pitched.
+    def scene(
+        self,
+        images: Any,
+        cameras: Cameras | Sequence[Cameras] | None = None,
+        masks: Any = None,
+        *,
+        points: Any = None,
+        lidar: bool = True,
+        detail: bool = True,
+        budget: int = DEFAULT_BUDGET,
+        up: Direction | None = None,
+        forward: Direction | None = None,
+        odd_rig: bool = False,
+        part: Part = "all",
+    ) -> Scene:
+        """The Gaussians around the rig, with its cameras and their exposures.
+
+        Args:
+            images: A frame of `open_drives`, which brings its cameras, masks and LiDAR. Or (view, 3, H, W), as floats
+                in 0..1 or as uint8. Or a list of (3, H, W) images, PIL images or paths, whose sizes may differ.
+            cameras: For mixed sizes, a list of Cameras. The first must face forward, unless `forward` is given.
+            masks: (H, W) for each view, false on the car's body.
+            points: LiDAR returns, (N, 3) in the cameras' world, to which the depth is fitted.
+            lidar: False leaves a frame's own LiDAR out.
+            detail: False gives the network's own Gaussians, at the working size.
+            budget: The most Gaussians that detail may give.
+            up: The world's up direction, for a rig whose cameras are all pitched.
+            forward: The car's heading in the world.
+            odd_rig: Take calibration that no ordinary vehicle has.
+            part: `pixel` or `volume` gives only that head's Gaussians, without detail.
         """
-        groups = [cameras] if isinstance(cameras, Cameras) else cameras
-        singles = [group[number].to("cpu") for group in groups for number in range(len(group))]
-        if not 1 <= len(singles) <= MAX_CAMERAS:
-            raise VggdError(f"Got {len(singles)} cameras. Give 1 to {MAX_CAMERAS}, all of one moment.")
-        masks = [None] * len(singles) if masks is None else masks
-        if not len(images) == len(masks) == len(singles):
-            raise VggdError(
-                f"Got {len(images)} images and {len(masks)} masks for {len(singles)} cameras. Give one for each."
-            )
-        size = self.working_size(singles)
-        views = [_view(number, *parts, size) for number, parts in enumerate(zip(images, singles, masks))]
-        rig, gaussians = self.in_rig_frame(Views.cat(views), up, forward)
-        return rig.to_world(gaussians)
+        checked_budget(budget)
+        detail = detail and part == "all"
+        points = arguments.checked_points(points)
+        if isinstance(images, Frame):
+            if cameras is not None or masks is not None:
+                raise VggdError("A frame brings its own cameras and masks. Leave them out, or give `frame.images`.")
+            singles = images.cameras
+        else:
+            singles = arguments.single_cameras(cameras)
+        if not isinstance(images, Frame) or up is not None or forward is not None:
+            check_rig(singles, up=up, forward=forward, odd_rig=odd_rig)
+        if points is not None:
+            if not lidar:
+                raise VggdError("`points` were given with lidar=False. Leave one of them out.")
+            check_points(points, singles, up=up, odd_rig=odd_rig)
 
-    def scene(self, frame: Frame, *, lidar: bool = True, detail: bool = True) -> Scene:
-        size = self.working_size(frame.cameras)
-        parts = zip(frame.images, frame.cameras, frame.masks)
-        views = Views.cat([_view(number, *own, size) for number, own in enumerate(parts)])
-        rig, gaussians = self.in_rig_frame(views, forward=frame.forward)
-        return Scene(rig, [rig.from_world(camera) for camera in frame.cameras], gaussians, torch.ones(len(views), 3))
+        size = self.working_size(singles)
+        sizes = photo_sizes(singles, budget) if detail else None
+        if isinstance(images, Frame):
+            points = images.points if points is None and lidar else points
+            capture = from_frame(images, size, sizes, points, up, forward)
+        else:
+            device = self.network.device
+            pixels = [image.to(device) for image in arguments.checked_images(images, singles)]
+            kept = [None if mask is None else mask.to(device) for mask in arguments.checked_masks(masks, singles)]
+            capture = from_arrays(pixels, singles, kept, size, sizes, points, up, forward)
+        return self.scene_of(capture, budget, part)
 
     @torch.no_grad()
-    def in_rig_frame(
-        self, views: Views, up: Direction | None = None, forward: Direction | None = None
-    ) -> tuple[RigFrame, Gaussians]:
-        """For views that are already at the working size."""
-        positions = views.cameras.positions
-        if (radius := float((positions - positions.mean(0)).norm(dim=1).max())) > MAX_RIG_RADIUS:
-            raise VggdError(
-                f"The cameras lie up to {radius:.0f} m from their middle, which is no rig. "
-                "Give camera-to-world poses (not their inverses), in metres, of one moment."
-            )
-        rig = RigFrame.of(views.cameras, up, forward)
-        context = Views(views.images, rig.from_world(views.cameras), views.masks)
-        return rig, self.network(context.to(self.network.device)).gaussians()
+    def scene_of(self, capture: Capture, budget: int = DEFAULT_BUDGET, part: Part = "all") -> Scene:
+        """With detail if the capture holds photos."""
+        cameras = [capture.rig.from_world(camera) for camera in capture.cameras]
+        views, reconstruction = self.geometry(capture)
+        if capture.photos is not None:
+            survey = self.survey(capture, views, reconstruction)
+            return Scene(capture.rig, cameras, add_detail(survey, budget), survey.gains)
+        gaussians = without_gaps(reconstruction, views).gaussians(part)
+        if views.masks is not None:
+            gaussians = gaussians[gaussians.can_show()]
+        return Scene(capture.rig, cameras, gaussians, gaussians.colors.new_ones(len(cameras), 3))
 
+    @torch.no_grad()
+    def geometry(self, capture: Capture) -> tuple[Views, Reconstruction]:
+        """What the network saw and what it made, fitted to the capture's LiDAR. Both are in the rig frame."""
+        device = self.network.device
+        views = Views(capture.views.images, capture.rig.from_world(capture.views.cameras), capture.views.masks)
+        reconstruction = self.network(views.to(device))
+        views = views.to(device)
+        if capture.points is None:
+            return views, reconstruction
+        to_rig = invert(capture.rig.rig_to_world).to(capture.points)
+        points = capture.points @ to_rig[:3, :3].T + to_rig[:3, 3]
+        return views, fit_to_lidar(reconstruction, views, points.float().to(device))
 
-def _view(number: int, pixels: Any, camera: Cameras, mask: Any, size: tuple[int, int]) -> Views:
-    image = torch.as_tensor(pixels).detach().cpu()
-    if image.shape != (3, *camera.size):
-        raise VggdError(
-            f"Image {number} has the shape {tuple(image.shape)}, but its camera needs {(3, *camera.size)}. "
-            "Put the channels first, and give the cameras the images' size."
-        )
-    image = image / 255 if image.dtype == torch.uint8 else image.float()
-    if not (image.min() >= -0.05 and image.max() <= 1.5):
-        raise VggdError(
-            f"Image {number} has values from {image.min():g} to {image.max():g}. "
-            "Give finite floats in 0..1 (divide 0..255 by 255, and do not normalise), or uint8."
-        )
-    small = F.interpolate(image[None], size, mode="bicubic", antialias=True).clamp(0, 1)
-    if mask is not None:
-        mask = torch.as_tensor(mask).cpu()
-        if mask.shape != camera.size:
-            raise VggdError(f"Mask {number} has the shape {tuple(mask.shape)}, but its image is {camera.size}.")
-        mask = F.interpolate(mask.bool().float()[None, None], size, mode="bilinear", antialias=True)[0] > 0.8
-    return Views(small, camera.resized(*size), mask)
+    def survey(self, capture: Capture, views: Views, reconstruction: Reconstruction) -> Survey:
+        """The first half of detail, from what `geometry` gave."""
+        assert capture.photos is not None
+        photos = [replace(photo, camera=capture.rig.from_world(photo.camera)) for photo in capture.photos]
+        return Survey.of([photo.to(self.network.device) for photo in photos], views, pixel_depth(reconstruction, views))

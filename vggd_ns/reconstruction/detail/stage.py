@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 
 import torch
 from jaxtyping import Bool, Float
@@ -19,8 +20,10 @@ from vggd_ns.reconstruction.detail.surfaces import Photo, Surface
 from vggd_ns.reconstruction.detail.surfels import on_surface
 from vggd_ns.reconstruction.detail.survey import Survey
 from vggd_ns.reconstruction.sight import Sight
+from vggd_ns.support.errors import VggdError
 
 DEFAULT_BUDGET = 2_000_000
+_BUDGETS = (20_000, 50_000_000)
 _DOUBLINGS = 2
 """Of the network's size, for depth. Finer than that, a photo says little more of where an edge lies."""
 _SCALES = (0.35, 0.6)
@@ -31,6 +34,12 @@ _BACKGROUND_SHARE, _UNDERLAY_SHARE, _BEYOND_SHARE = 0.06, 0.02, 0.03
 _PIXEL_PASSES = 40_000_000
 _PASSES = (4, 12)
 """The fewest and the most passes over the photos. Between them, all pixels together get `_PIXEL_PASSES`."""
+
+
+def checked_budget(budget: int) -> None:
+    least, most = _BUDGETS
+    if not isinstance(budget, Integral) or not least <= budget <= most:
+        raise VggdError(f"The budget must be a whole number of Gaussians from {least:,} to {most:,}, not {budget!r}.")
 
 
 def add_detail(survey: Survey, budget: int = DEFAULT_BUDGET) -> Gaussians:

@@ -28,6 +28,11 @@ class Photo:
     pixels: UInt8[Tensor, "3 height width"]
     kept: Bool[Tensor, "height width"] | None
 
+    def to(self, device: torch.device) -> "Photo":
+        return Photo(
+            self.camera.to(device), self.pixels.to(device), None if self.kept is None else self.kept.to(device)
+        )
+
     def colors(self, size: tuple[int, int]) -> Float[Tensor, "3 height width"]:
         return scaled(self.pixels, size, "area") / 255
 

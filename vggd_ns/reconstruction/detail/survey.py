@@ -7,10 +7,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from vggd_ns.geometry import Views
 from vggd_ns.reconstruction.detail import overlaps as shared
 from vggd_ns.reconstruction.detail.edges import enlarged, sharpened
-from vggd_ns.reconstruction.detail.surfaces import Photo, Surface
+from vggd_ns.reconstruction.detail.maps import Map, filled
+from vggd_ns.reconstruction.detail.surfaces import FARTHEST, Photo, Surface
 from vggd_ns.reconstruction.ground import Ground, find_ground
+from vggd_ns.support.errors import VggdError
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +27,11 @@ class Survey:
     ground: Ground | None
 
     @staticmethod
-    def of(photos: Sequence[Photo], surfaces: Sequence[Surface]) -> "Survey":
-        surfaces = [sharpened(surface) for surface in surfaces]
+    def of(photos: Sequence[Photo], views: Views, depth: Float[Tensor, "view height width"]) -> "Survey":
+        """`views` are the photos as the network saw them."""
+        surfaces = [sharpened(_surface(views[n : n + 1], depth[n], photo)) for n, photo in enumerate(photos)]
+        if not any(surface.kept.any() for surface in surfaces):
+            raise VggdError("The masks hide every pixel. They must be false on the car's body, and true on the scene.")
         overlaps = shared.find_overlaps(surfaces)
         gains = shared.estimate_gains(surfaces, overlaps)
         surfaces = shared.agreed_depth(surfaces, overlaps)
@@ -38,3 +44,14 @@ class Survey:
         surface = self.surfaces[view]
         own = replace(surface, colors=surface.colors * self.gains[view, :, None, None])
         return enlarged(own, self.photos[view], doublings)
+
+
+def _surface(view: Views, depth: Map, photo: Photo) -> Surface:
+    """Without the margin that a camera of an odd shape has at the working size."""
+    zoom = view.cameras.focal[0] / photo.camera.focal[0]
+    left, top = (view.cameras.principal_point[0] - zoom * photo.camera.principal_point[0]).round().int().tolist()
+    width, height = (zoom * zoom.new_tensor([photo.camera.width, photo.camera.height])).round().int().tolist()
+    rows, columns = slice(top, top + height), slice(left, left + width)
+    kept = view.kept()[0, rows, columns]
+    disparity = filled(1 / depth[rows, columns], kept).clamp(min=1 / FARTHEST)
+    return Surface(photo.camera.resized(height, width), disparity, view.images[0, :, rows, columns].contiguous(), kept)
