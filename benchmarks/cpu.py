@@ -92,7 +92,7 @@ def viewer(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_streets(Path(folder), 1, 3, seed=99)
         bin = Dataset(DataConfig(Path(folder), resolution=(112, 200))).for_viewing("val").load(0)
-    gaussians = reconstructor.in_rig_frame(bin.context)[1]
+    gaussians = reconstructor(bin.context.images, bin.context.cameras, detail=False)
     gaussians, camera = gaussians[gaussians.can_show()], bin.target.cameras[1].resized(288, 512)
     (frame,) = seconds(lambda: render(gaussians, camera), repeats=30)
     print(f"Viewer frame of {len(gaussians):,} Gaussians at 288 x 512: {1 / frame:.0f} a second")

@@ -1,6 +1,7 @@
 """Cameras that were not in the recording. All work in the rig frame."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from jaxtyping import Float
@@ -11,6 +12,8 @@ from vggd_ns.geometry.rotations import rigid
 
 OPENGL_FLIP = torch.diag(torch.tensor([1.0, -1.0, -1.0, 1.0], dtype=torch.float64))
 """A camera-to-world matrix times this changes between OpenGL's and OpenCV's camera axes."""
+FACING_FORWARD = torch.tensor([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], dtype=torch.float64)
+"""The pose of a level camera that looks along x, with z up."""
 
 
 def motion(forward: float = 0, left: float = 0, up: float = 0, yaw: float = 0) -> Float[Tensor, "4 4"]:
@@ -21,14 +24,17 @@ def motion(forward: float = 0, left: float = 0, up: float = 0, yaw: float = 0) -
     )
 
 
-def fly_through(cameras: Cameras, frames: int) -> Cameras:
-    """A loop of 1.5 m by 1 m from the first camera. A rig that sees behind it also turns once around."""
-    surround = bool((cameras.rotations[:, 0, 2] < -0.5).any())
+def sees_behind(cameras: Sequence[Cameras]) -> bool:
+    return any(bool((group.rotations[:, 0, 2] < -0.5).any()) for group in cameras)
+
+
+def fly_through(camera: Cameras, frames: int, turning: bool) -> Cameras:
+    """A loop of 1.5 m by 1 m from a camera. If `turning`, it also turns once around."""
     path = []
     for frame in range(frames):
         phase = 2 * math.pi * frame / frames
-        yaw = math.degrees(phase - math.sin(phase)) if surround else 0
-        path.append(cameras[0].transformed(motion(0.75 * (1 - math.cos(phase)), 0.5 * math.sin(phase), 0, yaw)))
+        yaw = math.degrees(phase - math.sin(phase)) if turning else 0
+        path.append(camera.transformed(motion(0.75 * (1 - math.cos(phase)), 0.5 * math.sin(phase), 0, yaw)))
     return Cameras.cat(path)
 
 

@@ -100,9 +100,7 @@ def _image(number: int, item: Any, camera: Cameras) -> Shaped[Tensor, "3 height 
         return torch.from_numpy(pixels).permute(2, 0, 1)
     if isinstance(item, Image.Image):
         if item.mode.startswith(("I", "F")):
-            raise VggdError(
-                f"Image {number} has over 8 bits (PIL's mode {item.mode}). Give its path, or floats in 0..1."
-            )
+            raise VggdError(f"Image {number} has over 8 bits (mode {item.mode}). Give its path, or floats in 0..1.")
         image = torch.from_numpy(np.array(item.convert("RGB"))).permute(2, 0, 1)
     else:
         image = _tensor(item, f"Image {number}")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vggd_ns.data.frames import Frame
 from vggd_ns.data.reader import FrameReader
-from vggd_ns.data.sensors.images import Window, read_image, read_mask
+from vggd_ns.data.sensors.images import Window
 from vggd_ns.geometry import Cameras, RigFrame, Views
 from vggd_ns.geometry.resizing import resized_image, resized_mask, resized_views
 from vggd_ns.geometry.rig import Direction
@@ -55,11 +55,7 @@ def from_frame(
     rig = RigFrame.of(views.cameras, up, frame.forward if forward is None else forward)
     if sizes is None:
         return Capture(rig, frame.cameras, views, None, points)
-    photos = []
-    for shot, own_size in zip(frame.shots, sizes):
-        pixels = torch.from_numpy(read_image(shot, Window(own_size))).permute(2, 0, 1)
-        mask = read_mask(shot, Window(own_size))
-        photos.append(Photo(shot.camera.resized(*own_size), pixels, None if mask is None else torch.tensor(mask)))
+    photos = [photo_of(*parts) for parts in zip(frame.images, frame.cameras, frame.masks, sizes)]
     return Capture(rig, frame.cameras, views, photos, points)
 
 

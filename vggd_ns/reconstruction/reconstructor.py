@@ -25,6 +25,7 @@ from vggd_ns.reconstruction.scene import Scene
 from vggd_ns.runs.model_folder import BUNDLED, ModelCard, find_model, load_model
 from vggd_ns.support.devices import choose_device
 from vggd_ns.support.errors import VggdError
+from vggd_ns.support.transfers import upload
 
 
 class Reconstructor:
@@ -33,9 +34,20 @@ class Reconstructor:
         self.card = card
 
     @staticmethod
-    def load(source: str | Path = BUNDLED, device: str | torch.device | None = None) -> "Reconstructor":
-        """The bundled model, or a run, its config.yml, a model folder or a hub id. By default onto a GPU, if any."""
+    def load(
+        source: str | Path = BUNDLED,
+        device: str | torch.device | None = None,
+        *,
+        trust_code: bool = False,
+        compile: bool = False,
+    ) -> "Reconstructor":
+        """The bundled model, or a run, its config.yml, a model folder or a hub id. By default onto a GPU, if any.
+
+        `trust_code` lets a model run a backbone that it names by import path. `compile` uses torch.compile.
+        """
         network, card, _ = load_model(find_model(source), choose_device(device))
+        if compile:
+            network.compile_stages()
         return Reconstructor(network, card)
 
     def __repr__(self) -> str:
@@ -128,8 +140,8 @@ class Reconstructor:
             capture = from_frame(images, size, sizes, points, up, forward)
         else:
             device = self.network.device
-            pixels = [image.to(device) for image in arguments.checked_images(images, singles)]
-            kept = [None if mask is None else mask.to(device) for mask in arguments.checked_masks(masks, singles)]
+            pixels = [upload(image, device) for image in arguments.checked_images(images, singles)]
+            kept = [None if mask is None else upload(mask, device) for mask in arguments.checked_masks(masks, singles)]
             capture = from_arrays(pixels, singles, kept, size, sizes, points, up, forward)
         return self.scene_of(capture, budget, part)
 
@@ -151,7 +163,7 @@ class Reconstructor:
         """What the network saw and what it made, fitted to the capture's LiDAR. Both are in the rig frame."""
         device = self.network.device
         views = Views(capture.views.images, capture.rig.from_world(capture.views.cameras), capture.views.masks)
-        reconstruction = self.network(views.to(device))
+        reconstruction = self.network(views)
         views = views.to(device)
         if capture.points is None:
             return views, reconstruction

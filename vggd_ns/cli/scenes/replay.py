@@ -7,7 +7,7 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import open_tables
 from vggd_ns.data.reader import FrameReader, find_masks
 from vggd_ns.data.sources.transforms import read_transforms
-from vggd_ns.export.replay import OUTPUTS, Rig, replay
+from vggd_ns.export.replay.drive import OUTPUTS, Rig, replay
 from vggd_ns.geometry.paths import motion
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.rendering import require_gsplat
