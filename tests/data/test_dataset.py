@@ -18,7 +18,7 @@ from vggd_ns.data.config import AugmentationConfig
 from vggd_ns.data.loading import TrainingBins
 from vggd_ns.data.records import NUSCENES_CAMERAS
 from vggd_ns.data.sensors.images import Window, read_image
-from vggd_ns.data.sources.nuscenes import index
+from vggd_ns.data.sources.nuscenes import tables
 from vggd_ns.data.splits import choose_splits, official_splits
 from vggd_ns.data.street import Street, write_streets
 from vggd_ns.support.errors import BadFileError
@@ -67,7 +67,7 @@ def test_two_versions_need_a_choice(own_street, tmp_path):
     with pytest.raises(VggdError, match=r"v1\.0-mini and v1\.0-trainval"):
         open_data(own_street)
     assert "135,941" in open_data(own_street, version="v1.0-trainval").describe()
-    with pytest.raises(VggdError, match="no folder of nuScenes tables"):
+    with pytest.raises(VggdError, match="no layout that is known"):
         open_data(tmp_path / "own-street" / "samples")
 
 
@@ -171,8 +171,8 @@ def test_zooming_keeps_intrinsics_true(street):
 
 def test_the_cache_is_used_and_is_never_stale(own_street, monkeypatch, tmp_path):
     monkeypatch.setenv("VGGD_HOME", str(tmp_path / "home"))
-    builds, build = [], index._build
-    monkeypatch.setattr(index, "_build", lambda *args: builds.append(1) or build(*args))
+    builds, build = [], tables._read_tables
+    monkeypatch.setattr(tables, "_read_tables", lambda *args: builds.append(1) or build(*args))
 
     def frames():
         return open_data(own_street).source.train.frame_count

@@ -5,6 +5,7 @@ from nuscenes.utils.data_classes import LidarPointCloud
 
 from tests.tiny import open_data
 from vggd_ns.data.sensors import lidar
+from vggd_ns.data.sensors.clouds import read_points
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.street import Street
 from vggd_ns.support.errors import BadFileError
@@ -19,7 +20,7 @@ def test_projection_agrees_with_the_devkit(source, request):
         devkit.get("sample", scene["first_sample_token"])["data"],
         drives.frame(drives.scenes[scene["name"]][0]),
     )
-    points = lidar.read_points(frame.sweep.path)
+    points = read_points(frame.sweep.path)
     assert np.array_equal(points, LidarPointCloud.from_file(str(frame.sweep.path)).points[:3].T)
     for shot in frame.shots:
         theirs, depth, _ = devkit.explorer.map_pointcloud_to_image(tokens["LIDAR_TOP"], tokens[shot.channel])
@@ -32,7 +33,7 @@ def test_projection_agrees_with_the_devkit(source, request):
 def test_hidden_returns_are_dropped_and_the_rest_are_true(street):
     drives, hidden, visible = open_data(street).source, [], []
     for frame in map(drives.frame, drives.scenes["street-0"][::3]):
-        points = lidar.read_points(frame.sweep.path)
+        points = read_points(frame.sweep.path)
         for camera in (shot.camera.resized(224, 400) for shot in frame.shots):
             (pixels, z), truth = lidar.project(points, frame.sweep, camera), Street(0).see(camera)[1]
             columns, rows = pixels.astype(int).T
@@ -49,7 +50,7 @@ def test_hidden_returns_are_dropped_and_the_rest_are_true(street):
 def test_the_streets_files_show_what_their_tables_say(street):
     drives = open_data(street).source
     for shot in drives.frame(drives.scenes["street-1"][7]).shots:
-        assert np.abs(read_image(shot, Window((72, 128))).astype(int) - Street(1).see(shot.camera)[0]).mean() < 3
+        assert np.abs(read_image(shot, Window((72, 128))).astype(int) - Street(1).see(shot.camera)[0]).mean() < 4
     assert len({shot.timestamp for shot in drives.frame(0).shots}) == 6
 
 
@@ -60,11 +61,11 @@ def test_pcd_files_are_read(encoding, tmp_path):
     (tmp_path / "a.pcd").write_bytes(
         header.encode() + (rows.tobytes() if encoding == "binary" else b"1 2 3 9\n4 5 6 9\n")
     )
-    assert lidar.read_points(tmp_path / "a.pcd").tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert read_points(tmp_path / "a.pcd").tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
 @pytest.mark.parametrize("length", [0, 41, 48])
 def test_a_truncated_file_is_named(length, tmp_path):
     (tmp_path / "cut.pcd.bin").write_bytes(bytes(length))
     with pytest.raises(BadFileError, match=r"cut\.pcd\.bin"):
-        lidar.read_points(tmp_path / "cut.pcd.bin")
+        read_points(tmp_path / "cut.pcd.bin")

@@ -37,7 +37,8 @@ def augmented(bin: Bin, config: AugmentationConfig, random: np.random.Generator)
 
 def mirrored(views: Views) -> Views:
     """The rig frame's left becomes its right, and so does each image's."""
-    pose, intrinsics = views.cameras.camera_to_world.clone(), views.cameras.intrinsics.clone()
+    pose = views.cameras.camera_to_world.clone()
+    intrinsics = views.cameras.intrinsics.clone()
     pose[:, 1, :] *= -1
     pose[:, :, 0] *= -1
     intrinsics[:, 0, 2] = views.cameras.width - intrinsics[:, 0, 2]

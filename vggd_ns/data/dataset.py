@@ -1,42 +1,25 @@
 """A dataset as training and evaluation see it: two lists of bins."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.frames import Frame, Split
-from vggd_ns.data.labels.store import LabelStore
-from vggd_ns.data.reader import FrameReader, find_masks
+from vggd_ns.data.labels.store import Kind, LabelStore, Maps
+from vggd_ns.data.reader import FrameReader
 from vggd_ns.data.sensors.images import Window
-from vggd_ns.data.sources.locate import find_data, find_tables
-from vggd_ns.data.sources.nuscenes.drives import Drives
-from vggd_ns.data.sources.release import Release
-from vggd_ns.geometry import Bin, Cameras, RigFrame, Views
-from vggd_ns.geometry.rig import MAX_CAMERAS
+from vggd_ns.data.sources.table import open_source
+from vggd_ns.data.stretches import Stretch
+from vggd_ns.geometry import Bin, Cameras, Views
+from vggd_ns.geometry.resizing import rig_aspect
 from vggd_ns.geometry.sizes import checked_size, size_for
 from vggd_ns.support.errors import BadFileError, VggdError
 from vggd_ns.support.files import digest, stamp
 
 SplitName = Literal["train", "val"]
 PAPER_BINS = {"train": 135_941, "val": 30_080}
-
-
-def open_source(config: DataConfig) -> Drives | Release:
-    root, folder = find_tables(find_data(config.data), config.version)
-    source = (Release if (folder / "bins_val_3.2m.json").exists() else Drives)(root, folder, config)
-    if len(source.channels) > MAX_CAMERAS:
-        raise VggdError(f"{folder} has {len(source.channels)} cameras; the limit is {MAX_CAMERAS}. Keep fewer.")
-    return source
-
-
-def open_tables(config: DataConfig) -> Drives:
-    source = open_source(config)
-    if not isinstance(source, Drives):
-        raise VggdError(
-            f"{source.root} is Omni-Scene's release, which holds only bins. Give a folder of nuScenes tables."
-        )
-    return source
 
 
 @dataclass(frozen=True)
@@ -51,10 +34,9 @@ class Bins:
 
     def load(self, number: int, window: Window | None = None) -> Bin:
         """Raises BadFileError if one of its files is damaged."""
-        start, centre, end = (
-            self.reader.read(frame, window or Window(self.size)) for frame in self.split.frames_of(number)
-        )
-        rig = RigFrame.of(centre.cameras)
+        frames = self.split.frames_of(number)
+        start, centre, end = (self.reader.read(frame, window or Window(self.size)) for frame in frames)
+        rig = frames[1].rig_frame()
 
         def in_rig_frame(views: Views) -> Views:
             depth = views.lidar if self.lidar_is_reference else views.depth
@@ -64,11 +46,9 @@ class Bins:
 
     def cameras(self, number: int) -> Cameras:
         """A bin's target cameras, without reading its images."""
-        start, centre, end = (
-            Cameras.cat([camera.resized(*self.size) for camera in frame.cameras])
-            for frame in self.split.frames_of(number)
-        )
-        return RigFrame.of(centre).from_world(Cameras.cat([start, end, centre]))
+        start, centre, end = self.split.frames_of(number)
+        cameras = [self.reader.cameras(frame, Window(self.size)) for frame in (start, end, centre)]
+        return centre.rig_frame().from_world(Cameras.cat(cameras))
 
     def first_readable(self) -> int:
         """The first bin or, if that is damaged, one of a few later ones."""
@@ -85,32 +65,40 @@ class Bins:
 
 class Dataset:
     def __init__(self, config: DataConfig) -> None:
-        self.config, self.source = config, open_source(config)
-        source, self.splits = self.source, {"train": self.source.train, "val": self.source.val}
-        self.masks = find_masks(source.root, config.masks, source.channels)
         if config.labels is not None and not config.labels.is_dir():
             raise VggdError(f"There is no label folder {config.labels}. Give the --output of `vggd label`.")
+        self.config = config
+        self.source = open_source(config)
+        self.splits = {"train": self.source.train, "val": self.source.val}
+        self.masks = self.source.masks
+        self.is_fit = self.source.is_fit
+        """Whether train and val share frames."""
+        self.first_frame = self._first_frame()
+        self.aspect = rig_aspect(self.first_frame.cameras)
+        self.size = checked_size(config.resolution or size_for(self.aspect, config.default_pixels))
+        self.disparity = self._labels("disparity")
         self.depth_reference = config.depth_reference
         if config.depth_reference == "auto":
-            self.depth_reference = "metric3d" if isinstance(source, Release) else "lidar"
-        camera = self._first_frame().shots[0].camera
-        self.aspect = camera.width / camera.height
-        self.size = checked_size(config.resolution or size_for(self.aspect, config.default_pixels))
-        store = LabelStore.of("disparity", source.root, config.labels)
-        self.disparity = source.disparity if isinstance(source, Release) else store if store.exists() else None
+            self.depth_reference = "metric3d" if not self.source.has_lidar and self._labels("metric3d") else "lidar"
+
+    def _labels(self, kind: Kind) -> Maps | None:
+        store = LabelStore.of(kind, self.source.root, self.config.labels)
+        return self.source.labels.get(kind) or (store if store.exists() else None)
 
     def _first_frame(self) -> Frame:
+        def attempts() -> Iterator:
+            for split in self.splits.values():
+                for number in range(0, len(split.bin_names), len(split.bin_names) // 20 + 1):
+                    yield partial(_centre, split, number)
+            for drive in self.source.drives.values():
+                yield partial(drive.frame, 0)
+
         failure = VggdError(f"{self.source.folder} has no usable frame. {' '.join(self.source.notes)}")
-        for split in self.splits.values():
-            for number in range(0, len(split.bin_names), len(split.bin_names) // 20 + 1):
-                try:
-                    return split.frames_of(number)[1]
-                except BadFileError as error:
-                    failure = error
-        if isinstance(self.source, Drives):
-            for frames in self.source.scenes.values():
-                with suppress(BadFileError):
-                    return self.source.frame(frames[0])
+        for attempt in attempts():
+            try:
+                return attempt()
+            except BadFileError as error:
+                failure = error
         raise failure
 
     def _bins(self, name: SplitName, reader: FrameReader, lidar_is_reference: bool = False) -> Bins:
@@ -119,33 +107,35 @@ class Dataset:
                 f"{self.source.folder} has no {name} bins (split: {self.source.split_rule}). "
                 f"{' '.join(self.source.notes)} `vggd reconstruct` takes single frames."
             )
-        return Bins(self.splits[name], reader, self.size, lidar_is_reference)
+        self.first_frame.check()
+        return Bins(self.splits[name], replace(reader, aspect=self.aspect), self.size, lidar_is_reference)
 
     def for_viewing(self, name: SplitName) -> Bins:
-        return self._bins(name, FrameReader(self.masks))
+        return self._bins(name, FrameReader())
 
     def for_scoring(self, name: SplitName = "val") -> Bins:
-        return self._bins(name, FrameReader(self.masks, self.source.has_lidar, disparity=self.disparity))
+        return self._bins(name, FrameReader(lidar=self.source.has_lidar, disparity=self.disparity))
 
     def for_training(self) -> Bins:
-        source, bins = self.source, self.for_viewing("train")
+        bins = self.for_viewing("train")
         if self.depth_reference == "none":
             return bins
         if self.depth_reference == "lidar":
-            if not source.has_lidar:
+            if not self.source.has_lidar:
                 raise VggdError(
-                    f"{source.root} has no LiDAR files to supervise depth. Run `vggd label metric3d --data ...`, "
-                    "then train with --pipeline.datamanager.depth-reference metric3d."
+                    f"{self.source.folder} has no LiDAR files to supervise depth. Run `vggd label metric3d --data ...` "
+                    "and train on its labels, or on colour alone with --pipeline.datamanager.depth-reference none."
                 )
-            return self._bins("train", FrameReader(self.masks, lidar=True), lidar_is_reference=True)
-        if isinstance(source, Release):
-            return self._bins("train", FrameReader(self.masks, depth=source.depth, confidence=source.confidence))
-        store = LabelStore.of("metric3d", source.root, self.config.labels)
-        if not store.exists():
-            raise VggdError(
-                f"There are no Metric3D labels in {store.folder}. Run `vggd label metric3d --data ...` first."
-            )
-        return self._bins("train", FrameReader(self.masks, depth=store))
+            return self._bins("train", FrameReader(lidar=True), lidar_is_reference=True)
+        depth = self._labels("metric3d")
+        if depth is None:
+            folder = LabelStore.of("metric3d", self.source.root, self.config.labels).folder
+            raise VggdError(f"There are no Metric3D labels in {folder}. Run `vggd label metric3d --data ...` first.")
+        return self._bins("train", FrameReader(depth=depth, confidence=self.source.labels.get("confidence")))
+
+    def seen(self, name: SplitName) -> list[Stretch]:
+        """The parts of drives that a split holds."""
+        return self.splits[name].stretches
 
     def view_names(self) -> list[str]:
         """Of a bin's targets."""
@@ -163,7 +153,14 @@ class Dataset:
         lines = [f"{source.folder}: {', '.join(source.channels)} at {self.size[0]} x {self.size[1]}"]
         for name, split in self.splits.items():
             frames = "" if split.frame_count is None else f"{split.frame_count:,} frames, "
-            paper = f" (the paper has {PAPER_BINS[name]:,})" if "trainval" in source.folder.name else ""
+            paper = f" (the paper has {PAPER_BINS[name]:,})" if "trainval" in (source.version or "") else ""
             lines.append(f"{name}: {len(split.scenes):,} scenes, {frames}{len(split.bin_names):,} bins{paper}")
         masked = [f"Masks: {', '.join(self.masks)}."] if self.masks else []
         return "\n  ".join([*lines, f"Split: {source.split_rule}.", *masked, *source.notes])
+
+
+def _centre(split: Split, number: int) -> Frame:
+    return split.frames_of(number)[1]
+
+
+open_tables = open_source  # TEMPORARY

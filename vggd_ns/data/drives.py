@@ -1,59 +1,65 @@
 """Any dataset as named sequences of frames."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from vggd_ns.data.config import DataConfig
-from vggd_ns.data.dataset import open_tables
-from vggd_ns.data.frames import Frame
-from vggd_ns.data.reader import find_masks
+from vggd_ns.data.frames import Drive
+from vggd_ns.data.sources.release import Release
+from vggd_ns.data.sources.table import open_source
+from vggd_ns.support.errors import VggdError, suggest
+
+__all__ = ["Drive", "Drives", "open_drives"]
 
 
-class Drive(Sequence[Frame]):
-    def __init__(self, drives: "Drives", name: str) -> None:
-        self.name, self._drives, self._numbers = name, drives, drives.source.frames_of_scene(name)
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[number] for number in range(len(self))[index]]
-        frame = self._drives.source.frame(self._numbers[index])
-        shots = [replace(shot, mask_path=self._drives.masks.get(shot.channel)) for shot in frame.shots]
-        return replace(frame, shots=shots)
-
-    @property
-    def rate(self) -> float:
-        """Frames a second."""
-        return self._drives.source.frame_rate(self._numbers)
+class UnknownSceneError(VggdError, KeyError):
+    def __str__(self) -> str:
+        return self.args[0]  # A KeyError would put it in quotes.
 
 
 class Drives(Mapping[str, Drive]):
     def __init__(self, config: DataConfig) -> None:
-        self.source = open_tables(config)
-        self.root = self.source.root
-        self.channels = self.source.channels
-        self.notes = self.source.notes
+        self.source = source = open_source(config)
+        if isinstance(source, Release):
+            raise VggdError(f"{source.root} is {source.title}, which holds only bins. Give a dataset of whole drives.")
+        if not source.drives:
+            raise VggdError(f"{source.folder} has no usable frame. {' '.join(source.notes)}")
+        self.root = source.root
+        self.channels = source.channels
+        self.masks = source.masks
+        self.notes = source.frame_notes
         """What was left out, and why."""
-        self.default = self.source.default_scene
+        self.default = next(iter([*source.val.scenes, *source.drives]))
         """The first val scene, or else the first."""
-        self.masks = find_masks(self.root, config.masks, self.channels)
 
     def __len__(self) -> int:
-        return len(self.source.scenes)
+        return len(self.source.drives)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.source.scenes)
+        return iter(self.source.drives)
 
     def __getitem__(self, name: str) -> Drive:
-        return Drive(self, name)
+        if name not in self.source.drives:
+            raise UnknownSceneError(f"{self.source.folder} has no usable scene {name!r}. {suggest(str(name), self)}")
+        return self.source.drives[name]
+
+    def choose(self, name: str | None) -> Drive:
+        return self[self.default if name is None else name]
+
+    def __repr__(self) -> str:
+        frames = sum(map(len, self.values()))
+        return f"Drives({self.source.folder}: {len(self):,} scenes, {frames:,} frames of {', '.join(self.channels)})"
 
 
 def open_drives(
-    data: str | Path, *, version: str | None = None, masks: str | Path | None = None, cameras: Sequence[str] = ()
+    data: str | Path,
+    *,
+    version: str | None = None,
+    masks: str | Path | None = None,
+    cameras: Sequence[str] = (),
+    odd_rig: bool = False,
 ) -> Drives:
     """Any layout that `--data` takes. `cameras` chooses some by name."""
-    return Drives(DataConfig(Path(data), version, masks=None if masks is None else Path(masks), cameras=tuple(cameras)))
+    chosen = (cameras,) if isinstance(cameras, str) else tuple(cameras)
+    folder = None if masks is None else Path(masks)
+    return Drives(DataConfig(Path(data), version, masks=folder, cameras=chosen, odd_rig=odd_rig))

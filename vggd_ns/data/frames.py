@@ -1,30 +1,51 @@
-"""One moment of a drive. Its files are read when they are first asked for."""
+"""Frames, drives and splits, as every layout gives them. Files are read when they are first asked for."""
 
+import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import overload
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Float64, UInt8
+from PIL import Image
 from torch import Tensor
 
+from vggd_ns.data.reader import FrameReader
 from vggd_ns.data.records import Box, Shot, Sweep
-from vggd_ns.data.sensors import lidar
-from vggd_ns.data.sensors.images import Window, read_image, read_mask
-from vggd_ns.geometry import Cameras
+from vggd_ns.data.sensors.images import Window, read_image
+from vggd_ns.data.sensors.masks import read_mask
+from vggd_ns.data.stretches import Stretch
+from vggd_ns.data.timing import Times
+from vggd_ns.geometry import Cameras, RigFrame, Views
+from vggd_ns.geometry.plausibility import check_rig, check_way_up
+from vggd_ns.geometry.resizing import rig_aspect
+from vggd_ns.geometry.rig import Direction
+from vggd_ns.geometry.rotations import invert
+from vggd_ns.geometry.sizes import size_for
+
+_STRAIGHT_AHEAD = np.radians(5)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Frame:
     """One image for each camera, the forward one first."""
 
     shots: list[Shot]
     sweep: Sweep | None = None
     ego_to_world: Float[Tensor, "4 4"] | None = None
-    """The car's pose at the first image's time, with x forward and z up. None where the data has none."""
+    """The car's pose at the first image's time: x forward and z up, from the road. None where the data has none."""
     key: bool = True
     """Whether it is a key frame. In a layout without sweeps, every frame is."""
     read_boxes: Callable[[], list[Box]] = list
+    heading: Float[Tensor, "3"] | None = None
+    """Where the car has no pose and the first camera does not face forward: the way that it goes."""
+    odd_rig: bool = False
+    axes: str = "OpenCV"
+    """Those of the poses in the user's file."""
+    longest_side: int | None = None
+    """Larger images are reduced to this."""
 
     @property
     def time(self) -> float:
@@ -37,22 +58,26 @@ class Frame:
 
     @property
     def cameras(self) -> list[Cameras]:
-        return [shot.camera for shot in self.shots]
+        return [shot.camera.resized(*self._size(shot)) for shot in self.shots]
 
     @property
     def forward(self) -> Float[Tensor, "3"] | None:
-        """The car's heading in the world, if its pose is known."""
-        return None if self.ego_to_world is None else self.ego_to_world[:3, 0]
+        """The car's heading in the world, if more is known of it than that the first camera looks that way."""
+        return self.heading if self.ego_to_world is None else self.ego_to_world[:3, 0]
+
+    @property
+    def up(self) -> Float[Tensor, "3"] | None:
+        return None if self.ego_to_world is None else self.ego_to_world[:3, 2]
 
     @cached_property
     def images(self) -> list[UInt8[Tensor, "3 height width"]]:
-        """Undistorted, at their own sizes."""
-        return [torch.from_numpy(read_image(shot, Window(shot.camera.size))).permute(2, 0, 1) for shot in self.shots]
+        """Undistorted, at their cameras' sizes."""
+        return [torch.from_numpy(read_image(shot, Window(self._size(shot)))).permute(2, 0, 1) for shot in self.shots]
 
     @cached_property
     def masks(self) -> list[Bool[Tensor, "height width"] | None]:
         """False on the car's body and outside the lens's picture. None for a camera that shows only the scene."""
-        masks = [read_mask(shot, Window(shot.camera.size)) for shot in self.shots]
+        masks = [read_mask(shot, Window(self._size(shot))) for shot in self.shots]
         return [None if mask is None else torch.from_numpy(mask) for mask in masks]
 
     @cached_property
@@ -60,12 +85,112 @@ class Frame:
         """The LiDAR's returns, in the world."""
         if self.sweep is None:
             return None
-        points, pose = torch.tensor(lidar.read_points(self.sweep.path), dtype=torch.float64), self.sweep.lidar_to_world
-        return points @ pose[:3, :3].T + pose[:3, 3]
+        pose = self.sweep.lidar_to_world
+        return torch.tensor(self.sweep.points(), dtype=torch.float64) @ pose[:3, :3].T + pose[:3, 3]
 
     @cached_property
     def boxes(self) -> list[Box]:
+        """In the world. Between key frames, each track's box is interpolated."""
         return self.read_boxes()
+
+    def _size(self, shot: Shot) -> tuple[int, int]:
+        height, width = shot.camera.size
+        scale = 1 if self.longest_side is None else min(self.longest_side / max(height, width), 1)
+        return max(round(scale * height), 1), max(round(scale * width), 1)
+
+    def reduced(self, longest_side: int) -> "Frame":
+        """The same frame with smaller images, which are never held at their full size."""
+        return replace(self, longest_side=longest_side)
+
+    def read(self, size: tuple[int, int]) -> Views:
+        """At a working size, straight from the files."""
+        return FrameReader().read(self, Window(size))
+
+    def mounted_cameras(self) -> list[Cameras]:
+        """Where the cameras were at one instant. The car moves on between their exposures."""
+        if self.ego_to_world is None:
+            return self.cameras
+        return [
+            camera if shot.ego_to_world is None else camera.transformed(self.ego_to_world @ invert(shot.ego_to_world))
+            for shot, camera in zip(self.shots, self.cameras)
+        ]
+
+    def check(self, up: Direction | None = None, forward: Direction | None = None) -> None:
+        """Refuse a rig that no ordinary vehicle has."""
+        cameras = self.mounted_cameras()
+        check_rig(
+            cameras,
+            up=self.up if up is None else up,
+            forward=self.forward if forward is None else forward,
+            odd_rig=self.odd_rig,
+            names=self.names,
+            axes=self.axes,
+        )
+        if self.axes == "OpenGL" and up is None and not self.odd_rig:
+            check_way_up(cameras)
+
+    def rig_frame(self, up: Direction | None = None, forward: Direction | None = None) -> RigFrame:
+        """Forward is the car's. A first camera that looks within 5 degrees of it gives the exact direction, so that
+        a frame has the same rig frame with and without the car's pose."""
+        cameras = Cameras.cat([shot.camera.resized(1, 1) for shot in self.shots])
+        if forward is not None or self.forward is None:
+            return RigFrame.of(cameras, up, forward)
+        by_car = RigFrame.of(cameras, up, self.forward)
+        ahead, left, _ = (cameras.rotations[0, :, 2] @ by_car.rig_to_world[:3, :3]).tolist()
+        return RigFrame.of(cameras, up) if ahead > 0.2 and abs(np.arctan2(left, ahead)) < _STRAIGHT_AHEAD else by_car
+
+    def __repr__(self) -> str:
+        sizes = " and ".join(dict.fromkeys(f"{camera.height} x {camera.width}" for camera in self.cameras))
+        lidar = "no LiDAR" if self.sweep is None else "LiDAR"
+        return f"Frame(at {self.time:.2f} s: {', '.join(self.names)} of {sizes}, {lidar})"
+
+    def _repr_png_(self) -> bytes:
+        """For a notebook: the images, three to a row."""
+        height, width = size_for(rig_aspect(self.cameras), 224 * 400)
+        tiles = (255 * self.read((height, width)).images).round().byte().permute(0, 2, 3, 1).numpy()
+        page = Image.new("RGB", (width * min(len(tiles), 3), height * ((len(tiles) + 2) // 3)))
+        for number, tile in enumerate(tiles):
+            page.paste(Image.fromarray(tile), (number % 3 * width, number // 3 * height))
+        content = io.BytesIO()
+        page.save(content, "PNG")
+        return content.getvalue()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Drive(Sequence[Frame]):
+    """One scene's usable frames, in time order."""
+
+    name: str
+    times: Times
+    keys: Sequence[int]
+    """The numbers of its key frames."""
+    left_out: int
+    """Frames that the dataset lists, and that cannot be used."""
+    stretch: Stretch
+    frame: Callable[[int], Frame]
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @overload
+    def __getitem__(self, index: int) -> Frame: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Frame]: ...
+    def __getitem__(self, index: int | slice) -> Frame | list[Frame]:
+        numbers = range(len(self))
+        if isinstance(index, slice):
+            return [self.frame(number) for number in numbers[index]]
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"{self.name} has the frames 0 to {len(self) - 1}, not {index}.")
+        return self.frame(numbers[index])
+
+    @property
+    def rate(self) -> float:
+        """Frames a second, from 1 to 60."""
+        return float(np.clip(1e6 / np.median(np.diff(self.times)), 1, 60)) if len(self) > 1 else 1.0
+
+    def __repr__(self) -> str:
+        return f"Drive({self.name}: {len(self)} frames)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,3 +203,4 @@ class Split:
     bin_scenes: Sequence[str]
     frames_of: Callable[[int], tuple[Frame, Frame, Frame]]
     """A bin's start, centre and end."""
+    stretches: list[Stretch] = field(default_factory=list)

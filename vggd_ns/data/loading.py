@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
+import torch
 
 from vggd_ns.data.augmentation import load_augmented
 from vggd_ns.data.config import AugmentationConfig
@@ -49,8 +50,14 @@ def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
 class TrainingBins:
     """The run's one sequence of bins. Each is a pure function of its place, so resuming needs no saved position."""
 
-    def __init__(self, bins: Bins, augmentation: AugmentationConfig, seed: int, workers: int) -> None:
-        self.bins, self.augmentation, self.seed = bins, augmentation, seed
+    def __init__(
+        self, bins: Bins, augmentation: AugmentationConfig, seed: int, workers: int, device: torch.device | None = None
+    ) -> None:
+        self.bins = bins
+        self.augmentation = augmentation
+        self.seed = seed
+        self.device = device
+        """Where bins are sent as soon as they are read, so that the upload overlaps the step before."""
         self.bad: set[int] = set()
         """The bins that could not be read."""
         self._pool = ThreadPoolExecutor(max(workers, 1))
@@ -59,17 +66,17 @@ class TrainingBins:
     def _draw(self, place: int) -> tuple[Bin | None, dict[int, BadFileError]]:
         """A bad bin gives way to a random other one, so that every step has its full count."""
         epoch, position = divmod(place, len(self.bins))
-        number, random = (
-            int(_shuffled(self.seed, epoch, len(self.bins))[position]),
-            np.random.default_rng([self.seed, 1, place]),
-        )
+        number = int(_shuffled(self.seed, epoch, len(self.bins))[position])
+        random = np.random.default_rng([self.seed, 1, place])
         failures = {}
         for _ in range(_TRIES):
             try:
-                return load_augmented(self.bins, number, self.augmentation, random), failures
+                bin = load_augmented(self.bins, number, self.augmentation, random)
             except BadFileError as error:
                 failures[number] = error
                 number = int(random.integers(len(self.bins)))
+            else:
+                return (bin if self.device is None else bin.sent_ahead(self.device)), failures
         return None, failures
 
     def take(self, places: Sequence[int], upcoming: Sequence[int] = ()) -> list[Bin]:
@@ -82,9 +89,8 @@ class TrainingBins:
             bin, failures = self._waiting.pop(place).result()
             fresh = [number for number in failures if number not in self.bad]
             self.bad.update(fresh)
-            if bin is None or (
-                fresh and len(self.bad) > max(MANY_BAD_BINS, MANY_BAD_SHARE * min(place, len(self.bins)))
-            ):
+            tolerated = max(MANY_BAD_BINS, MANY_BAD_SHARE * min(place, len(self.bins)))
+            if bin is None or (fresh and len(self.bad) > tolerated):
                 raise VggdError(
                     f"Too many bins cannot be read ({len(self.bad)} so far). {next(iter(failures.values()))}"
                 )

@@ -1,73 +1,103 @@
 """From a frame's files to tensors."""
 
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from vggd_ns.data.frames import Frame
 from vggd_ns.data.labels.store import Maps
+from vggd_ns.data.records import Shot
 from vggd_ns.data.sensors import lidar
-from vggd_ns.data.sensors.images import Window, read_image, read_mask
+from vggd_ns.data.sensors.images import Window, read_image
+from vggd_ns.data.sensors.masks import find_masks, read_mask  # noqa: F401 TEMPORARY
 from vggd_ns.geometry import Cameras, Views
-from vggd_ns.support.errors import BadFileError, VggdError, suggest
+from vggd_ns.geometry.resizing import Placement, rig_aspect
+from vggd_ns.support.errors import BadFileError
+
+if TYPE_CHECKING:
+    from vggd_ns.data.frames import Frame
 
 
-def find_masks(root: Path | None, folder: Path | None, channels: list[str]) -> dict[str, Path]:
-    """Each camera's mask file, from `folder` or else the dataset's own. A camera may have none."""
-    place = folder or (root and root / "masks")
-    files = [path for path in sorted(place.glob("[!.]*")) if path.suffix.lower() == ".png"] if place else []
-    if folder is not None and not files:
-        raise VggdError(f"There is no mask in {folder}. Name each after its camera, such as {channels[0]}.png.")
-    for path in files:
-        if path.stem not in channels:
-            raise VggdError(f"The mask {path} is named after no camera. {suggest(path.stem, channels)}")
-    return {path.stem: path for path in files}
+@dataclass(frozen=True)
+class _Tile:
+    """One shot, and where it lies in the working size."""
+
+    shot: Shot
+    window: Window
+    placement: Placement
+
+    @property
+    def camera(self) -> Cameras:
+        return self.window.camera(self.shot.camera)
+
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        return self.placement.padded(torch.from_numpy(values)).numpy()
 
 
 @dataclass(frozen=True)
 class FrameReader:
-    masks: dict[str, Path] = field(default_factory=dict)
+    masks: dict | None = None  # TEMPORARY
+    aspect: float | None = None
+    """The shape of a camera that fills the working size. By default the frame's typical one."""
     lidar: bool = False
     depth: Maps | None = None
     confidence: Maps | None = None
     disparity: Maps | None = None
 
-    def read(self, frame: Frame, window: Window) -> Views:
+    def _tiles(self, frame: "Frame", window: Window) -> list[_Tile]:
+        aspect = self.aspect or rig_aspect([shot.camera for shot in frame.shots])
+        placements = [Placement.of(shot.camera, window.size, aspect) for shot in frame.shots]
+        return [_Tile(shot, replace(window, size=own.inner), own) for shot, own in zip(frame.shots, placements)]
+
+    def cameras(self, frame: "Frame", window: Window) -> Cameras:
+        return Cameras.cat([tile.placement.camera(tile.camera) for tile in self._tiles(frame, window)])
+
+    def read(self, frame: "Frame", window: Window) -> Views:
         """In the dataset's world. Arithmetic is numpy's: torch would start a team of threads in every worker."""
-        shots = [replace(shot, mask_path=shot.mask_path or self.masks.get(shot.channel)) for shot in frame.shots]
-        cameras = [window.camera(shot.camera) for shot in shots]
-        pixels = np.stack([read_image(shot, window) for shot in shots])
-        images = torch.from_numpy(pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255)
-
-        found = [read_mask(shot, window) for shot in shots]
-        masks = None
-        if any(mask is not None for mask in found):
-            masks = torch.from_numpy(np.stack([np.ones(window.size, bool) if mask is None else mask for mask in found]))
-
-        returns = None
-        if self.lidar and frame.sweep is None:
-            returns = torch.from_numpy(np.zeros((len(shots), *window.size), np.float32))
-        elif self.lidar and frame.sweep is not None:
-            points = lidar.read_points(frame.sweep.path)
-            returns = torch.from_numpy(np.stack([lidar.depth_map(points, frame.sweep, camera) for camera in cameras]))
-
-        depth = _read_maps(self.depth, frame, window)
+        tiles = self._tiles(frame, window)
+        pixels = np.stack([tile.padded(read_image(tile.shot, tile.window).transpose(2, 0, 1)) for tile in tiles])
+        images = torch.from_numpy(pixels.astype(np.float32, order="C") / 255)
+        depth = _read_maps(self.depth, tiles)
         if self.depth is not None and depth is None:
-            raise BadFileError(f"The frame of {shots[0].path} lacks a depth label. Let `vggd label` finish.")
-        confidence, disparity = _read_maps(self.confidence, frame, window, 1), _read_maps(self.disparity, frame, window)
-        return Views(images, Cameras.cat(cameras), masks, depth, confidence, returns, disparity)
+            raise BadFileError(f"The frame of {frame.shots[0].path} lacks a depth label. Let `vggd label` finish.")
+        return Views(
+            images,
+            self.cameras(frame, window),
+            masks=_read_masks(tiles),
+            depth=depth,
+            confidence=_read_maps(self.confidence, tiles, most=1),
+            lidar=_read_returns(frame, tiles) if self.lidar else None,
+            disparity=_read_maps(self.disparity, tiles),
+        )
+
+
+def _read_masks(tiles: list[_Tile]) -> Tensor | None:
+    found = [read_mask(tile.shot, tile.window) for tile in tiles]
+    if all(mask is None and not tile.placement.has_margin for tile, mask in zip(tiles, found)):
+        return None
+    masks = [tile.padded(np.ones(tile.window.size, bool) if mask is None else mask) for tile, mask in zip(tiles, found)]
+    return torch.from_numpy(np.stack(masks))
+
+
+def _read_returns(frame: "Frame", tiles: list[_Tile]) -> Float[Tensor, "view height width"]:
+    if frame.sweep is None:
+        return torch.from_numpy(np.zeros((len(tiles), *tiles[0].placement.size), np.float32))
+    points = frame.sweep.points()
+    return torch.from_numpy(
+        np.stack([tile.padded(lidar.depth_map(points, frame.sweep, tile.camera)) for tile in tiles])
+    )
 
 
 def _read_maps(
-    source: Maps | None, frame: Frame, window: Window, most: float = np.inf
+    source: Maps | None, tiles: list[_Tile], most: float = np.inf
 ) -> Float[Tensor, "view height width"] | None:
     maps = []
-    for shot in frame.shots:
-        if source is None or (values := source.read(shot)) is None:
+    for tile in tiles:
+        values = None if source is None else source.read(tile.shot)
+        if values is None:
             return None
-        maps.append(window.of_map(np.nan_to_num(values, posinf=0)).clip(0, most))
+        maps.append(tile.padded(tile.window.of_map(np.nan_to_num(values, posinf=0)).clip(0, most)))
     return torch.from_numpy(np.stack(maps))

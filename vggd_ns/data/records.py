@@ -1,11 +1,13 @@
 """What every layout boils down to: files with poses, in frames, in bins."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from jaxtyping import Float
 from torch import Tensor
 
+from vggd_ns.data.sensors.clouds import Points, read_points
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.geometry import Cameras
 
@@ -25,6 +27,8 @@ class Shot:
     """Microseconds."""
     lens: Lens | None = None
     mask_path: Path | None = None
+    ego_to_world: Float[Tensor, "4 4"] | None = None
+    """The car's pose at this image's time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,14 @@ class Sweep:
 
     path: Path
     lidar_to_world: Float[Tensor, "4 4"]
+    timestamp: int = 0
+    """Microseconds."""
+    ego_to_world: Float[Tensor, "4 4"] | None = None
+    read: Callable[[Path], Points] = read_points
+
+    def points(self) -> Points:
+        """In the LiDAR's own frame."""
+        return self.read(self.path)
 
 
 @dataclass(frozen=True, eq=False)

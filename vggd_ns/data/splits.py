@@ -4,11 +4,18 @@ import re
 from pathlib import Path
 from unicodedata import normalize
 
+import numpy as np
+from jaxtyping import Float
+
 from vggd_ns.support.errors import VggdError, suggest
 from vggd_ns.support.files import read_json
 
 Splits = dict[str, list[str]]
 """Scene names under `train` and `val`."""
+
+BOTH = "the lone scene is both train and val, so scores show a fit only"
+HELD_OUT = "the last fifth of the lone scene's path is held out, after a gap"
+TOO_SHORT = f"{BOTH}; it is too short to hold a part out"
 
 
 def official_splits(names: list[str], version: str) -> Splits | None:
@@ -24,7 +31,8 @@ def official_splits(names: list[str], version: str) -> Splits | None:
 
 
 def read_splits(path: Path, names: list[str]) -> Splits:
-    content, composed = read_json(path), {normalize("NFC", name): name for name in names}
+    content = read_json(path)
+    composed = {normalize("NFC", name): name for name in names}
     for key, scenes in content.items():
         if key not in ("train", "val", "test"):
             raise VggdError(f"{path} has the unknown key {key!r}. {suggest(key, ('train', 'val'))}")
@@ -33,7 +41,7 @@ def read_splits(path: Path, names: list[str]) -> Splits:
         content[key] = [composed.get(normalize("NFC", scene), scene) for scene in scenes]  # macOS splits accents off.
         for scene in content[key]:
             if scene not in names:
-                raise VggdError(f"{path} names the scene {scene!r}, which the tables lack. {suggest(scene, names)}")
+                raise VggdError(f"{path} names the scene {scene!r}, which the dataset lacks. {suggest(scene, names)}")
     if missing := {"train", "val"} - content.keys():
         raise VggdError(f"{path} lacks the key {min(missing)!r}. Add it, with [] if it has no scenes.")
     if both := set(content["train"]) & set(content["val"]):
@@ -46,9 +54,17 @@ def choose_splits(names: list[str], file: Path | None, official: Splits | None) 
     if file is not None:
         return read_splits(file, names), f"from {file}"
     if official is not None:
-        return official, "nuScenes' official lists"
+        return official, "the official lists"
     if len(names) == 1:
-        return {"train": names, "val": names}, "the lone scene is both train and val, so scores show a fit only"
+        return {"train": names, "val": names}, BOTH
     val = names[4::5] or names[-1:]
     rule = "every fifth scene is held out" if len(names) >= 5 else "the last scene is held out"
     return {"train": [name for name in names if name not in val], "val": val}, rule
+
+
+def hold_out(path: Float[np.ndarray, " frame"], gap: float) -> dict[str, range]:
+    """A lone scene's frames, by their metres along its path: the last fifth, and all up to `gap` metres before it."""
+    border = 0.8 * path[-1]
+    train_end = int(np.searchsorted(path, border - gap))
+    val_start = int(np.searchsorted(path, border))
+    return {"train": range(train_end), "val": range(val_start, len(path))}

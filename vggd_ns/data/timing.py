@@ -8,9 +8,35 @@ Times = Int64[np.ndarray, " record"]
 
 MAX_PAUSE = 1_000_000
 _MAX_MISMATCH = 100_000
+MICROSECONDS_IN = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}
+_FRAME_GAPS = (2e3, 2e7)
+_THIS_CENTURY = (9.5e14, 4.1e15)
 
 
-def _nearest(times: Times, wanted: Int64[np.ndarray, " wanted"]) -> Int64[np.ndarray, " wanted"]:
+def is_dated(timestamp: float) -> bool:
+    """Whether it counts microseconds from 1970, and not from the start of a recording."""
+    return _THIS_CENTURY[0] < timestamp < _THIS_CENTURY[1]
+
+
+def time_unit(times: Float[np.ndarray, " record"], gaps: Float[np.ndarray, " gap"], documented: str) -> str:
+    """The unit in which `gaps` are those between a camera's frames and, if one does, `times` lie in this century."""
+    if not len(times):
+        return documented
+    gaps = gaps[gaps > 0]
+    gap = np.median(gaps) if len(gaps) else np.nan
+    paced = [unit for unit, factor in MICROSECONDS_IN.items() if _FRAME_GAPS[0] <= gap * factor <= _FRAME_GAPS[1]]
+    moment = float(np.median(times))
+    dated = [unit for unit in paced or MICROSECONDS_IN if is_dated(moment * MICROSECONDS_IN[unit])]
+    if dated:
+        return dated[0]
+    return documented if documented in paced or not paced else paced[0]
+
+
+def as_microseconds(times: Float[np.ndarray, " record"], unit: str) -> Times:
+    return (times if unit == "microseconds" else np.round(times * MICROSECONDS_IN[unit])).astype(np.int64)
+
+
+def nearest(times: Times, wanted: Int64[np.ndarray, " wanted"]) -> Int64[np.ndarray, " wanted"]:
     after = np.searchsorted(times, wanted).clip(max=len(times) - 1)
     before = (after - 1).clip(min=0)
     return np.where(np.abs(times[before] - wanted) <= np.abs(times[after] - wanted), before, after)
@@ -27,12 +53,21 @@ def match(leader: Times, times: Times, key_pairs: Int64[np.ndarray, "key 2"]) ->
     wanted = leader
     if len(key_pairs):
         key_pairs = key_pairs[key_pairs[:, 0].argsort()]
-        wanted = leader + np.diff(key_pairs)[_nearest(key_pairs[:, 0], leader), 0]
-    found = _nearest(times, wanted)
+        wanted = leader + np.diff(key_pairs)[nearest(key_pairs[:, 0], leader), 0]
+    else:  # One offset for all, or a sensor that fires midway between two images would go now to one, now the other.
+        offsets = np.sort(times[nearest(times, leader)] - leader)
+        offsets = offsets[np.abs(offsets) <= _MAX_MISMATCH]
+        wanted = leader + (offsets[len(offsets) // 2] if len(offsets) else 0)
+    found = nearest(times, wanted)
     order = wanted.argsort(kind="stable")
-    mutual = order[_nearest(wanted[order], times[found])] == np.arange(len(leader))
+    mutual = order[nearest(wanted[order], times[found])] == np.arange(len(leader))
     period = np.median(np.diff(times)) if len(times) > 1 else np.inf
     return np.where(mutual & (np.abs(times[found] - wanted) <= min(0.6 * period, _MAX_MISMATCH)), found, -1)
+
+
+def odometer(positions: Float[np.ndarray, "record 3"]) -> Float[np.ndarray, " record"]:
+    """Metres along the path."""
+    return np.concatenate([[0], np.linalg.norm(np.diff(positions, axis=0), axis=1).cumsum()])
 
 
 def cut_bins(times: Times, positions: Float[np.ndarray, "record 3"], length: float) -> Int64[np.ndarray, "bin 3"]:
@@ -41,7 +76,7 @@ def cut_bins(times: Times, positions: Float[np.ndarray, "record 3"], length: flo
     for run in np.split(np.arange(len(times)), np.flatnonzero(np.diff(times) > MAX_PAUSE) + 1):
         if len(run) < 3:
             continue
-        path = np.concatenate([[0], np.linalg.norm(np.diff(positions[run], axis=0), axis=1).cumsum()])
+        path = odometer(positions[run])
         if path[-1] < length:
             bins.append(run[None, [0, len(run) // 2, -1]])
             continue

@@ -247,3 +247,13 @@ def check_rig_travel(poses: Poses, heading: Vector) -> None:
             "No camera looks the way that the car moves, and the cameras do not stand upright along the world's z.",
             _pose_remedy("OpenCV"),
         )
+
+
+def check_way_up(cameras: Sequence[Cameras]) -> None:
+    """For a transforms.json, whose world has z up. Cameras that all look one way show wrong axes by this alone."""
+    poses = _poses(cameras)
+    if own_up(poses)[2] < -0.99 and np.linalg.norm(poses[:, :3, 2].mean(0)) > 0.7:
+        raise _refusal(
+            "The cameras hang upside down in a world whose z is up.",
+            f"{_pose_remedy('OpenGL')} If this world's z points down, pass --up 0 0 -1.",
+        )

@@ -1,7 +1,7 @@
 """Where depth teachers' labels are kept: one float16 map for each image, outside the dataset."""
 
 import zipfile
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -59,7 +59,9 @@ class LabelStore:
             length = shot.path.stat().st_size
         except OSError as error:
             raise BadFileError(f"Cannot read the image {shot.path}: {error.strerror}. Copy it again.") from None
-        name = digest(shot.channel, shot.path.name, shot.timestamp, length, round(float(shot.camera.focal[0, 0]), 2))
+        focal = round(float(shot.camera.focal[0, 0]), 2)
+        distortion = [] if shot.lens is None else [astuple(shot.lens)]
+        name = digest(shot.channel, shot.path.name, shot.timestamp, length, focal, *distortion)
         return self.folder / name[:2] / f"{name}.npz"
 
     def write(self, shot: Shot, values: Float32[np.ndarray, "row column"]) -> None:

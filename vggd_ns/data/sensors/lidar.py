@@ -1,7 +1,4 @@
-"""LiDAR files, and their returns as sparse depth maps."""
-
-import io
-from pathlib import Path
+"""LiDAR returns as sparse depth maps."""
 
 import cv2
 import numpy as np
@@ -9,44 +6,12 @@ from jaxtyping import Float, Float32
 
 from vggd_ns.data.records import Sweep
 from vggd_ns.geometry import Cameras
-from vggd_ns.support.errors import BadFileError
 
 NEAREST = 1.0
 """Metres. Nearer returns are of the car itself."""
 _GAP = (0.03, 0.015)
 """Radians, down and across, within which a surface's returns find their neighbours. nuScenes' beams are 0.023 apart."""
 _NEARER = 0.8
-
-
-def read_points(path: Path) -> Float[np.ndarray, "point 3"]:
-    """nuScenes' rows of five float32, or a PCD file as TruckScenes has."""
-    try:
-        content = path.read_bytes()
-        if not content:
-            raise ValueError("it is empty")
-        points = _from_pcd(content) if path.suffix == ".pcd" else np.frombuffer(content, "<f4").reshape(-1, 5)[:, :3]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise BadFileError(
-            f"Cannot read the LiDAR file {path} ({error}). Copy it again; it must be an uncompressed .pcd, "
-            "or whole rows of five float32."
-        ) from None
-    return points[np.isfinite(points).all(1)]
-
-
-def _from_pcd(content: bytes) -> Float[np.ndarray, "point 3"]:
-    head, _, rest = content.partition(b"\nDATA ")
-    encoding, _, body = rest.partition(b"\n")
-    header = {words[0]: words[1:] for words in map(str.split, head.decode().splitlines()) if words}
-    counts = header.get("COUNT", ["1"] * len(header["FIELDS"]))
-    formats = [f"({n},)<{kind.lower()}{size}" for kind, size, n in zip(header["TYPE"], header["SIZE"], counts)]
-    row = np.dtype([(f"f{i}", layout) for i, layout in enumerate(formats)])
-    if encoding.strip() == b"ascii":
-        rows = np.loadtxt(io.BytesIO(body), row, ndmin=1)
-    elif encoding.strip() == b"binary":
-        rows = np.frombuffer(body, row, int(header["POINTS"][0]))
-    else:
-        raise ValueError("it is compressed")
-    return np.hstack([rows[f"f{header['FIELDS'].index(axis)}"] for axis in "xyz"])
 
 
 def project(

@@ -1,40 +1,27 @@
 """Omni-Scene's released data, the only route to the published bins."""
 
-import codecs
-import pickle
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from jaxtyping import Float32
 
 from vggd_ns.data.config import DataConfig
-from vggd_ns.data.frames import Frame, Split
+from vggd_ns.data.frames import Drive, Frame, Split
+from vggd_ns.data.labels.store import Maps
+from vggd_ns.data.recordings.folders import parsing
 from vggd_ns.data.records import NUSCENES_CAMERAS, Shot
-from vggd_ns.data.sensors.images import open_image
+from vggd_ns.data.sensors.decoding import image_size
+from vggd_ns.data.sensors.masks import find_masks
+from vggd_ns.data.sensors.pickles import read_pickle
+from vggd_ns.data.sources.locate import RELEASE_LIST, find_tables
+from vggd_ns.data.stretches import Stretch
 from vggd_ns.geometry import Cameras
-from vggd_ns.support.errors import BadFileError, VggdError
+from vggd_ns.support.errors import BadFileError, VggdError, suggest
 from vggd_ns.support.files import digest, read_json, stamp
-
-_ALLOWED = {
-    ("numpy", "ndarray"): np.ndarray,
-    ("numpy", "dtype"): np.dtype,
-    ("multiarray", "_reconstruct"): np.empty(0).__reduce__()[0],
-    ("multiarray", "scalar"): np.float64(0).__reduce__()[0],
-    ("numeric", "_frombuffer"): np.empty(1).__reduce_ex__(5)[0],
-    ("_codecs", "encode"): lambda text, _: codecs.encode(text, "latin1"),
-}
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    """Builds plain containers and numpy arrays, and calls nothing else."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        key = (module.removeprefix("numpy.core.").removeprefix("numpy._core."), name)
-        if key not in _ALLOWED:
-            raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not allowed")
-        return _ALLOWED[key]
 
 
 def _sibling(image: Path, kind: str, ending: str) -> Path:
@@ -69,52 +56,72 @@ class ReleaseMaps:
 
 
 class Release:
+    title = "Omni-Scene's release"
+    homes: ClassVar[tuple[str, ...]] = ("", "*")
+    needs: ClassVar[tuple[str, ...]] = (RELEASE_LIST, "bin_infos_3.2m")
     bin_source = "Omni-Scene's released lists"
     split_rule = "Omni-Scene's lists"
     has_lidar = False
-    depth, confidence = ReleaseMaps("dptm", "_dpt.npy"), ReleaseMaps("dptm", "_conf.npy")
-    disparity = ReleaseMaps("dpt", ".npy")
+    is_fit = False
 
-    def __init__(self, root: Path, folder: Path, config: DataConfig) -> None:
+    @classmethod
+    def claims(cls, path: Path, config: DataConfig) -> bool:
+        found = find_tables(path, config.version)
+        return found is not None and (found[1] / RELEASE_LIST).exists()
+
+    def __init__(self, path: Path, config: DataConfig) -> None:
+        self.root, self.folder = find_tables(path, config.version) or (path, path)
         if config.splits is not None or config.bin_length != 3.2:
-            raise VggdError(
-                f"{root} is Omni-Scene's release, whose bins and splits are fixed. Leave those options out."
-            )
-        self.root, self.folder = root, folder
-        self.channels: list[str] = list(NUSCENES_CAMERAS)
+            raise VggdError(f"{path} is {self.title}, whose bins and splits are fixed. Leave those options out.")
+        for name in config.cameras:
+            if name not in NUSCENES_CAMERAS:
+                raise VggdError(f"{path} has no camera {name!r}. {suggest(name, NUSCENES_CAMERAS)}")
+        self.location = self.root
+        self.version: str | None = self.folder.name
+        self.channels = [name for name in NUSCENES_CAMERAS if name in (config.cameras or NUSCENES_CAMERAS)]
+        self.masks = find_masks(self.root, config.masks, NUSCENES_CAMERAS)
+        self.labels: Mapping[str, Maps] = {
+            "metric3d": ReleaseMaps("dptm", "_dpt.npy"),
+            "confidence": ReleaseMaps("dptm", "_conf.npy"),
+            "disparity": ReleaseMaps("dpt", ".npy"),
+        }
         self.notes: list[str] = []
-        self.train, self.val = self._split("train"), self._split("val")
+        self.frame_notes: list[str] = []
+        self.drives: Mapping[str, Drive] = {}
+        self._odd_rig = config.odd_rig
+        self.train = self._split("train")
+        self.val = self._split("val")
         if both := set(self.train.scenes) & set(self.val.scenes):
-            raise VggdError(f"The bin lists in {folder} put {min(both)} in both train and val. Unpack them again.")
-        self.fingerprint = digest(root, self.val.bin_names, stamp(folder / "bin_infos_3.2m"))
+            raise VggdError(f"The bin lists in {self.folder} put {min(both)} in both train and val. Unpack them again.")
+        self.fingerprint = digest(self.root, self.channels, self.val.bin_names, stamp(self.folder / "bin_infos_3.2m"))
 
     def _split(self, name: str) -> Split:
         path = self.folder / f"bins_{name}_3.2m.json"
         tokens = read_json(path).get("bins") if path.exists() else []
         if not isinstance(tokens, list) or not all(isinstance(token, str) for token in tokens):
             raise VggdError(f'{path} must hold a list of bin names under "bins". Unpack it again.')
-        scenes = [token.rpartition("_bin")[0] for token in tokens]
-        return Split(list(dict.fromkeys(scenes)), None, tokens, scenes, lambda number: self._frames(tokens[number]))
+        bin_scenes = [token.rpartition("_bin")[0] for token in tokens]
+        scenes = list(dict.fromkeys(bin_scenes))
+        stretches = [Stretch(scene, digest(self.title, scene), 0, 0) for scene in scenes]  # Each is named by its token.
+        return Split(scenes, None, tokens, bin_scenes, lambda number: self._frames(tokens[number]), stretches)
 
     def _frames(self, token: str) -> tuple[Frame, Frame, Frame]:
         path = self.folder / "bin_infos_3.2m" / f"{token}.pkl"
-        try:
-            with path.open("rb") as file:
-                sensors = _ArrayUnpickler(file).load()["sensor_info"]
-            centre, start, end = (
-                Frame([self._shot(name, sensors[name][i]) for name in self.channels]) for i in range(3)
-            )
-        except Exception as error:  # A damaged pickle can raise almost anything.
-            raise BadFileError(
-                f"Cannot read the bin {path}: {str(error).rstrip('.')}. Unpack the release again."
-            ) from None
+        with parsing(path):
+            sensors = read_pickle(path)["sensor_info"]
+            centre, start, end = (self._frame(sensors, number) for number in range(3))
         return start, centre, end
+
+    def _frame(self, sensors: dict[str, Any], number: int) -> Frame:
+        shots = [self._shot(name, sensors[name][number]) for name in self.channels]
+        front = np.array(sensors[NUSCENES_CAMERAS[0]][number]["sensor2lidar_transform"], float)
+        return Frame(shots, heading=torch.from_numpy(front[:3, 2]), odd_rig=self._odd_rig)
 
     def _shot(self, channel: str, record: dict[str, Any]) -> Shot:
         kind, camera, name = PurePosixPath(record["data_path"]).parts[-3:]
         path = self.root / f"{kind}_small" / camera / name
-        with open_image(path) as image:
-            width, height = image.size
+        size = image_size(path)
         # The benchmark casts its rays through pixel centres at +0.5 with these, so they need no shift.
         intrinsics = read_json(_sibling(path, "param", ".json"))["camera_intrinsic"]
-        return Shot(channel, path, Cameras(intrinsics, record["sensor2lidar_transform"], height, width))
+        camera = Cameras(intrinsics, record["sensor2lidar_transform"], *size)
+        return Shot(channel, path, camera, mask_path=self.masks.get(channel))

@@ -1,22 +1,24 @@
-"""nuScenes' JSON tables as arrays, with only the fields that we use."""
+"""nuScenes' tables of sensors and files as arrays, with only the fields that we use."""
 
 from array import array
-from codecs import BOM_UTF8
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
 from jaxtyping import Bool, Float64, Int64, Shaped
 
+from vggd_ns.data.recordings.streams import Listings
 from vggd_ns.data.records import NUSCENES_CAMERAS
+from vggd_ns.data.sensors.lens import LENS_KEYS, Lens, lens_of, refuse_unread_lens
+from vggd_ns.data.sources.nuscenes.rows import Arrays, Pose, Stamps, cached_arrays, read_rows, table_stamps
+from vggd_ns.data.splits import Splits, official_splits
+from vggd_ns.data.timing import as_microseconds, time_unit
 from vggd_ns.support.errors import VggdError
 
-TABLES = ("sensor", "calibrated_sensor", "scene", "sample", "sample_data", "ego_pose")
-
-T = TypeVar("T")
+TABLES = ("sample_data", "sensor", "calibrated_sensor", "scene", "sample", "ego_pose")
+_LENS_REMEDY = "Give it as camera_distortion, in OpenCV's order, or undistort the images and remove it."
 
 
 class _Sensor(msgspec.Struct, gc=False):
@@ -25,13 +27,7 @@ class _Sensor(msgspec.Struct, gc=False):
     modality: str
 
 
-class _Pose(msgspec.Struct, gc=False):
-    token: str
-    translation: tuple[float, float, float]
-    rotation: tuple[float, float, float, float]
-
-
-class _Calibration(_Pose, gc=False):
+class _Calibration(Pose, gc=False):
     sensor_token: str
     camera_intrinsic: list[tuple[float, float, float]] | None = None
 
@@ -57,45 +53,52 @@ class _File(msgspec.Struct, gc=False):
     width: int | None = None
 
 
+class Summary(msgspec.Struct):
+    scene_names: list[str]
+    cameras: list[str]
+    """nuScenes' own in the benchmark's order, and then any others."""
+    lenses: dict[int, Lens]
+    """By calibration."""
+    official: Splits | None
+    notes: list[str]
+
+
 @dataclass
 class Tables:
-    """One row for each camera or LiDAR file. A pose is a translation and a wxyz quaternion."""
+    """One row for each camera or LiDAR file, by scene, channel and time. A pose is a translation and a quaternion."""
 
-    scene_names: list[str]
-    channels: list[str]
-    """The cameras, the forward one first. `channel` counts them, and then the LiDAR."""
-    scene: Int64[np.ndarray, " row"]
+    summary: Summary
+    stamps: Stamps
+    stream: Int64[np.ndarray, " row"]
+    """The scene times the number of channels, plus the channel. The cameras come first, and then the LiDAR."""
     sample: Int64[np.ndarray, " row"]
-    channel: Int64[np.ndarray, " row"]
+    """A key frame's, or -1."""
     timestamp: Int64[np.ndarray, " row"]
-    key: Bool[np.ndarray, " row"]
     size: Int64[np.ndarray, "row 2"]
     filename: Shaped[np.ndarray, " row"]
+    present: Bool[np.ndarray, " row"]
     ego_pose: Float64[np.ndarray, "row 7"]
     calibration: Int64[np.ndarray, " row"]
     sensor_poses: Float64[np.ndarray, "calibration 7"]
     intrinsics: Float64[np.ndarray, "calibration 3 3"]
     """With pixel centres at +0.5."""
-    orphans: int
-    """Rows whose sample, scene or calibration is not in the tables."""
+    sample_tokens: Shaped[np.ndarray, " sample"]
+
+    def rows(self, scene: int, channel: int) -> slice:
+        stream = scene * (len(self.summary.cameras) + 1) + channel
+        return slice(*np.searchsorted(self.stream, [stream, stream + 1]))
 
 
-def _read(folder: Path, name: str, row: type[T]) -> Iterator[T]:
-    """One row at a time: trainval's millions of rows, as objects, would take more memory than their text."""
-    path, decode, number = folder / f"{name}.json", msgspec.json.Decoder(row, strict=False).decode, 0
-    try:
-        for text in msgspec.json.decode(path.read_bytes().removeprefix(BOM_UTF8), type=list[msgspec.Raw]):
-            number += 1
-            yield decode(text)
-    except (OSError, UnicodeError, msgspec.DecodeError) as error:
-        cause = f"{getattr(error, 'strerror', None) or error}{f', in row {number}' if number else ''}"
-        raise VggdError(f"Cannot read the table {path}: {cause}. Unpack it again, or mend it as UTF-8 JSON.") from None
+def open_tables(root: Path, folder: Path) -> Tables:
+    arrays, stamps = cached_arrays("tables", root, folder, lambda: _read_tables(root, folder))
+    return Tables(msgspec.json.decode(arrays.pop("summary").item(), type=Summary), stamps, **arrays)
 
 
 def _ego_poses(folder: Path, numbers: dict[str, int]) -> Float64[np.ndarray, "pose 7"]:
     """The poses of the given tokens, by their numbers. NaN for those that the table lacks."""
-    found, values = array("q"), array("d")
-    for row in _read(folder, "ego_pose", _Pose):
+    found = array("q")
+    values = array("d")
+    for row in read_rows(folder, "ego_pose", Pose):
         if (number := numbers.get(row.token)) is not None:
             found.append(number)
             values.fromlist([*row.translation, *row.rotation])
@@ -104,65 +107,104 @@ def _ego_poses(folder: Path, numbers: dict[str, int]) -> Float64[np.ndarray, "po
     return poses
 
 
-def _ordered_cameras(sensors: list[_Sensor], calibrations: list[_Calibration]) -> list[str]:
-    """nuScenes' names in the benchmark's order. With no CAM_FRONT, the one that faces most ahead leads."""
+def _channels(folder: Path, sensors: list[_Sensor]) -> tuple[list[str], list[str]]:
+    """The cameras, and the LiDARs with the best first."""
     listed = list(dict.fromkeys(sensor.channel for sensor in sensors if sensor.modality == "camera"))
-    cameras = [name for name in NUSCENES_CAMERAS if name in listed] + [n for n in listed if n not in NUSCENES_CAMERAS]
-    if cameras and "CAM_FRONT" not in cameras:
-        names = {sensor.token: sensor.channel for sensor in sensors}
-        rotations = {names.get(row.sensor_token): row.rotation for row in calibrations}
-        ahead = {name: round(2 * (x * z + w * y), 3) for name, (w, x, y, z) in rotations.items()}
-        cameras.insert(0, cameras.pop(cameras.index(max(cameras, key=lambda name: ahead.get(name, -1)))))
-    return cameras
-
-
-def read_tables(folder: Path) -> Tables:
-    sensors, calibrations = [*_read(folder, "sensor", _Sensor)], [*_read(folder, "calibrated_sensor", _Calibration)]
-    cameras = _ordered_cameras(sensors, calibrations)
-    if not cameras:
+    if not listed:
         raise VggdError(f'{folder / "sensor.json"} lists no sensor whose modality is "camera". Add the cameras.')
-    lidars = [sensor.channel for sensor in sensors if sensor.modality == "lidar"]
-    lidars.sort(key=lambda name: ("CONCAT" not in name, "TOP" not in name, name))
+    cameras = [name for name in NUSCENES_CAMERAS if name in listed] + [n for n in listed if n not in NUSCENES_CAMERAS]
+    lidars = {sensor.channel for sensor in sensors if sensor.modality == "lidar"}
+    return cameras, sorted(lidars, key=lambda name: ("CONCAT" not in name, "TOP" not in name, name))
+
+
+def _lenses(folder: Path, of_camera: list[bool]) -> dict[int, Lens]:
+    lenses = {}
+    for number, row in enumerate(read_rows(folder, "calibrated_sensor", dict[str, Any])):
+        if not of_camera[number]:
+            continue
+        try:
+            refuse_unread_lens(row, LENS_KEYS, _LENS_REMEDY)
+            lens = lens_of(row)
+        except VggdError as error:
+            raise VggdError(f"{folder / 'calibrated_sensor.json'}, row {number + 1}: {error}") from None
+        if lens is not None:
+            lenses[number] = lens
+    return lenses
+
+
+def _intrinsics(calibrations: list[_Calibration]) -> Float64[np.ndarray, "calibration 3 3"]:
+    intrinsics = np.full((len(calibrations), 3, 3), np.nan)
+    for matrix, row in zip(intrinsics, calibrations):
+        if len(row.camera_intrinsic or []) == 3:
+            matrix[:] = row.camera_intrinsic
+    intrinsics[:, :2, 2] += 0.5
+    return intrinsics
+
+
+def _read_tables(root: Path, folder: Path) -> tuple[Arrays, Stamps]:
+    stamps = table_stamps(folder, TABLES)
+    sensors = list(read_rows(folder, "sensor", _Sensor))
+    cameras, lidars = _channels(folder, sensors)
     numbers = {name: number for number, name in enumerate(cameras + lidars[:1])}
     channel_of = {sensor.token: numbers.get(sensor.channel, -1) for sensor in sensors}
+    calibrations = list(read_rows(folder, "calibrated_sensor", _Calibration))
+    calibration_of = {row.token: number for number, row in enumerate(calibrations)}
     channels = [channel_of.get(row.sensor_token, -1) for row in calibrations]
-    intrinsics = np.array(
-        [
-            row.camera_intrinsic if len(row.camera_intrinsic or []) == 3 else np.full((3, 3), np.nan)
-            for row in calibrations
-        ],
-        float,
-    ).reshape(-1, 3, 3)
-    intrinsics[:, :2, 2] += 0.5
+    lenses = _lenses(folder, [0 <= channel < len(cameras) for channel in channels])
 
-    scenes, samples = [*_read(folder, "scene", _Scene)], [*_read(folder, "sample", _Sample)]
-    scene_of, calibration_of = ({row.token: n for n, row in enumerate(rows)} for rows in (scenes, calibrations))
-    sample_of = {row.token: number for number, row in enumerate(samples) if row.scene_token in scene_of}
-    sample_scenes = np.array([scene_of.get(row.scene_token, -1) for row in samples], np.int64)
+    scenes = list(read_rows(folder, "scene", _Scene))
+    scene_of = {row.token: number for number, row in enumerate(scenes)}
+    samples = [row for row in read_rows(folder, "sample", _Sample) if row.scene_token in scene_of]
+    sample_of = {row.token: number for number, row in enumerate(samples)}
 
-    values, filenames, pose_numbers, orphans = array("d"), [], {}, 0
-    for row in _read(folder, "sample_data", _File):
-        sensor, moment = calibration_of.get(row.calibrated_sensor_token), sample_of.get(row.sample_token)
-        if sensor is None or moment is None:
+    values = array("q")
+    times = array("d")
+    filenames: list[bytes] = []
+    pose_numbers: dict[str, int] = {}
+    orphans = 0
+    for row in read_rows(folder, "sample_data", _File):
+        calibration = calibration_of.get(row.calibrated_sensor_token)
+        sample = sample_of.get(row.sample_token)
+        if calibration is None or sample is None:
             orphans += 1
-        elif channels[sensor] >= 0:
-            place = pose_numbers.setdefault(row.ego_pose_token, len(pose_numbers))
-            values.fromlist([sensor, moment, place, row.timestamp, row.is_key_frame, row.height or 0, row.width or 0])
+        elif channels[calibration] >= 0:
+            pose = pose_numbers.setdefault(row.ego_pose_token, len(pose_numbers))
+            values.fromlist([calibration, sample, pose, row.is_key_frame, row.height or 0, row.width or 0])
+            times.append(row.timestamp)
             filenames.append(row.filename.replace("\\", "/").encode())
-    calibration, sample, pose, timestamp, key, height, width = np.asarray(values).reshape(-1, 7).T.astype(np.int64)
-    return Tables(
-        scene_names=[scene.name for scene in scenes],
-        channels=cameras,
-        scene=sample_scenes[sample],
-        sample=sample,
-        channel=np.array(channels, np.int64)[calibration],
-        timestamp=timestamp,
-        key=key > 0,
-        size=np.stack([height, width], axis=1),
-        filename=np.array(filenames, bytes),
-        ego_pose=_ego_poses(folder, pose_numbers)[pose],
-        calibration=calibration,
-        sensor_poses=np.array([row.translation + row.rotation for row in calibrations]).reshape(-1, 7),
-        intrinsics=intrinsics,
-        orphans=orphans,
-    )
+    listings = Listings(root)
+    present = listings.present(map(bytes.decode, filenames))
+    filename = np.array(filenames, bytes)
+    filenames.clear()
+
+    calibration, sample, pose, key, height, width = np.asarray(values).reshape(-1, 6).T
+    scene = np.array([scene_of[row.scene_token] for row in samples], np.int64)[sample]
+    stream = scene * (len(cameras) + 1) + np.array(channels, np.int64)[calibration]
+    order = np.lexsort((times, stream))
+    stamped = np.asarray(times)[order]
+    unit = time_unit(stamped, np.diff(stamped)[np.diff(stream[order]) == 0], "microseconds")
+
+    notes = []
+    if orphans:
+        notes.append(f"Left out {orphans:,} rows of sample_data.json: their sample or calibration is not listed.")
+    if lidars[1:]:
+        notes.append(f"Left out {', '.join(lidars[1:])}: of several LiDARs, {lidars[0]} is used.")
+    if unit != "microseconds":
+        notes.append(f"Its timestamps are read as {unit}.")
+    names = [row.name for row in scenes]
+    summary = Summary(names, cameras, lenses, official_splits(names, folder.name), notes)
+    arrays = {
+        "summary": np.array(msgspec.json.encode(summary)),
+        "stream": stream[order],
+        "sample": np.where(key, sample, -1)[order],
+        "timestamp": as_microseconds(stamped, unit),
+        "size": np.stack([height, width], axis=1)[order],
+        "filename": filename[order],
+        "present": present[order],
+        "ego_pose": _ego_poses(folder, pose_numbers)[pose[order]],
+        "calibration": calibration[order],
+        "sensor_poses": np.array([row.translation + row.rotation for row in calibrations]).reshape(-1, 7),
+        "intrinsics": _intrinsics(calibrations),
+        "sample_tokens": np.array([row.token for row in samples], str),
+    }
+    return arrays, stamps | listings.stamps

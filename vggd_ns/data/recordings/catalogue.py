@@ -1,0 +1,241 @@
+"""What opening a dataset needs to know of each scene. It is worked out once, and kept outside the dataset."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from jaxtyping import Float
+
+from vggd_ns.data.config import DataConfig
+from vggd_ns.data.recordings.alignment import Alignment
+from vggd_ns.data.recordings.heading import Heading
+from vggd_ns.data.recordings.streams import Recording
+from vggd_ns.data.stretches import DATED
+from vggd_ns.data.timing import Times, is_dated
+from vggd_ns.geometry.plausibility import ImplausibleError, check_points, shares_an_up
+from vggd_ns.geometry.rig import MAX_CAMERAS
+from vggd_ns.support.console import say
+from vggd_ns.support.errors import BadFileError, VggdError, suggest
+from vggd_ns.support.files import atomic
+
+Read = Callable[[str], Recording]
+
+_MANY_FAULTY = 0.2
+"""The share of implausible scenes from which the fault is the dataset's."""
+_LIDAR_CHECKS = 3
+
+
+class Entry(msgspec.Struct):
+    """One scene."""
+
+    channels: list[str] = []
+    listed: dict[str, str] = {}
+    """Every camera that the scene lists, with its first file."""
+    on_disk: list[str] = []
+    optional: list[str] = []
+    identity: str = ""
+    packed_times: bytes = b""
+    packed_positions: bytes = b""
+    keys: list[int] = []
+    with_lidar: list[int] = []
+    losses: dict[str, tuple[int, str]] = {}
+    notes: list[str] = []
+    fault: str = ""
+    """Why the whole scene cannot be used."""
+    implausible: bool = False
+
+    @property
+    def times(self) -> Times:
+        return np.frombuffer(self.packed_times, np.int64)
+
+    @property
+    def positions(self) -> Float[np.ndarray, "frame 3"]:
+        return np.frombuffer(self.packed_positions).reshape(-1, 3)
+
+    @property
+    def left_out(self) -> int:
+        return sum(count for count, _ in self.losses.values())
+
+
+class Catalogue(msgspec.Struct):
+    state: str
+    """Of the files that it was made from."""
+    channels: list[str]
+    entries: dict[str, Entry]
+
+
+def cached_catalogue(path: Path, state: str, make: Callable[[], Catalogue]) -> Catalogue:
+    with suppress(OSError, msgspec.DecodeError):
+        stored = msgspec.msgpack.decode(path.read_bytes(), type=Catalogue)
+        if stored.state == state:
+            return stored
+    catalogue = make()
+    catalogue.state = state
+    try:
+        with atomic(path) as temporary:
+            temporary.write_bytes(msgspec.msgpack.encode(catalogue))
+    except VggdError as error:
+        say(f"The index is not cached. {error} VGGD_HOME sets the folder.")
+    return catalogue
+
+
+def make_catalogue(place: Path, scenes: Sequence[str], read: Read, config: DataConfig) -> Catalogue:
+    """Each scene is first taken with its own cameras. Only those that differ from the dataset's are read again."""
+    entries = {name: _entry(name, read, config, None) for name in scenes}
+    readable = [entry for entry in entries.values() if entry.listed]
+    if not readable:
+        faults = [entry.fault for entry in entries.values() if entry.fault]
+        raise VggdError(faults[0] if faults else f"{place} lists no image. Check that all of it was unpacked.")
+    channels = _channels(place, readable, config.cameras)
+    for name, entry in entries.items():
+        if entry.listed and entry.channels != channels:
+            entries[name] = _entry(name, read, config, channels)
+
+    faulty = [entry for entry in entries.values() if entry.implausible]
+    usable = [name for name, entry in entries.items() if entry.packed_times]
+    if faulty and len(faulty) >= _MANY_FAULTY * (len(faulty) + len(usable)):
+        raise ImplausibleError(f"{place}: {faulty[0].fault}")
+    if not config.odd_rig:
+        _check_lidar(place, {name: entries[name] for name in usable}, read)
+    return Catalogue("", channels, entries)
+
+
+def _channels(place: Path, entries: list[Entry], chosen: Sequence[str]) -> list[str]:
+    listed = {name: file for entry in reversed(entries) for name, file in entry.listed.items()}
+    on_disk = {name for entry in entries for name in entry.on_disk}
+    for name in chosen:
+        if name not in listed:
+            raise VggdError(f"{place} has no camera {name!r}. {suggest(name, listed)}")
+        if name not in on_disk:
+            raise VggdError(f"No image of {name} is on disk, such as {listed[name]}. Unpack them, or leave it out.")
+    used = list(dict.fromkeys(name for entry in entries for name in entry.channels))
+    if not used:
+        raise VggdError(
+            f"None of the images that {place} lists is there, such as {next(iter(listed.values()))}. "
+            "Unpack them there, or mend their paths."
+        )
+    if len(used) > MAX_CAMERAS:
+        raise VggdError(f"{place} has {len(used)} cameras; the limit is {MAX_CAMERAS}. Choose some with --cameras.")
+    orders = Counter(tuple(entry.channels) for entry in entries if len(entry.channels) == len(used))
+    return list(orders.most_common(1)[0][0]) if orders else used
+
+
+def _own_channels(recording: Recording, heading: Heading, chosen: Sequence[str]) -> list[str]:
+    there = [stream for stream in recording.cameras if stream.on_disk().any()]
+    usual = [stream.name for stream in there if not stream.optional] or [stream.name for stream in there]
+    names = [stream.name for stream in there if stream.name in chosen] if chosen else usual
+    return heading.forward_first(names) if names else []
+
+
+def _entry(name: str, read: Read, config: DataConfig, channels: list[str] | None) -> Entry:
+    entry = Entry()
+    try:
+        recording = read(name)
+        heading = Heading(recording, config.odd_rig)
+        entry = Entry(
+            channels or _own_channels(recording, heading, config.cameras),
+            listed={own.name: str(own.folder / own.files[0]) for own in recording.cameras if len(own.files)},
+            on_disk=[stream.name for stream in recording.cameras if stream.on_disk().any()],
+            optional=[stream.name for stream in recording.cameras if stream.optional],
+            notes=recording.notes,
+        )
+        if not entry.channels:
+            return entry
+        alignment = Alignment(recording, entry.channels, heading)
+        entry.losses = alignment.losses
+        if not len(alignment.records):
+            return entry
+        if not config.odd_rig:
+            _check(alignment)
+        entry.identity = _identity(recording)
+    except ImplausibleError as error:
+        entry.fault = f"In the scene {name}: {error}"
+        entry.implausible = True
+        return entry
+    except BadFileError as error:
+        entry.fault = str(error)
+        return entry
+    entry.packed_times = alignment.times.tobytes()
+    entry.packed_positions = alignment.positions.tobytes()
+    entry.keys = np.flatnonzero(alignment.keys).tolist()
+    entry.with_lidar = np.flatnonzero(alignment.sweeps >= 0).tolist()
+    return entry
+
+
+def _check(alignment: Alignment) -> None:
+    repeated = int((np.diff(alignment.cameras[0].times) == 0).sum())
+    if repeated > len(alignment.records):
+        raise ImplausibleError(
+            "Most frames have the timestamp of the one before, as if rounded to whole seconds or to float32. "
+            "Give each frame its own time."
+        )
+    with suppress(BadFileError):  # It is named when the frame is read.
+        frame = alignment.frame(len(alignment.records) // 2, {})
+        if shares_an_up(frame.cameras):  # Any other rig is judged when it is used, where `up` can be given.
+            frame.check()
+    alignment.heading.check()
+
+
+def _identity(recording: Recording) -> str:
+    stream = next(stream for stream in recording.cameras if stream.on_disk().any())
+    if is_dated(float(stream.times[0])):
+        return DATED
+    path = stream.folder / stream.files[int(stream.on_disk().argmax())]
+    try:
+        with path.open("rb") as file:
+            return hashlib.sha256(file.read(1 << 16)).hexdigest()[:32]
+    except OSError as error:
+        raise BadFileError(f"Cannot open the image {path}: {error.strerror}. Check the path.") from None
+
+
+def _check_lidar(place: Path, entries: dict[str, Entry], read: Read) -> None:
+    """A few sweeps, against all cameras on disk: the chosen ones may look where the LiDAR does not."""
+    names = [name for name, entry in entries.items() if entry.with_lidar]
+    for name in names[:: len(names) // (_LIDAR_CHECKS + 1) + 1]:
+        recording = read(name)
+        alignment = Alignment(recording, entries[name].on_disk, Heading(recording, odd_rig=False))
+        swept = np.flatnonzero(alignment.sweeps >= 0)
+        if not len(swept):
+            continue
+        try:
+            frame = alignment.frame(swept[len(swept) // 2], {})
+            if frame.points is not None:
+                check_points(frame.points, frame.cameras, up=frame.up)
+        except BadFileError:  # It is named when the frame is read.
+            continue
+        except ImplausibleError as error:
+            raise ImplausibleError(f"{place}: In the scene {name}: {error}") from None
+
+
+def notes_of(catalogue: Catalogue, chosen: Sequence[str]) -> list[str]:
+    """What was left out, and why."""
+    entries = list(catalogue.entries.values())
+    frames = sum(len(entry.times) for entry in entries)
+    listed_frames = frames + sum(entry.left_out for entry in entries)
+    losses: dict[str, tuple[int, str]] = {}
+    for entry in entries:
+        for reason, (count, file) in entry.losses.items():
+            earlier, example = losses.get(reason, (0, file))
+            losses[reason] = (earlier + count, example)
+    notes = [
+        f"Left out {count:,} of {listed_frames:,} frames: {reason} (the first: {example})."
+        for reason, (count, example) in losses.items()
+    ]
+
+    on_disk = dict.fromkeys(name for entry in entries for name in entry.on_disk)
+    expected = dict.fromkeys(name for entry in entries for name in entry.listed if name not in entry.optional)
+    if not chosen and (absent := [name for name in expected if name not in on_disk]):
+        notes.append(f"Left out {', '.join(absent)}: no image is on disk.")
+    if not chosen and (spare := [name for name in on_disk if name not in catalogue.channels]):
+        notes.append(f"Left out {', '.join(spare)}: used only when chosen with --cameras.")
+    if faults := [entry.fault for entry in entries if entry.fault]:
+        notes.append(f"Left out {len(faults):,} of {len(entries):,} scenes. The first: {faults[0]}")
+    if empty := sum(not entry.packed_times and not entry.fault for entry in entries):
+        notes.append(f"Left out {empty:,} of {len(entries):,} scenes: no frame is usable.")
+    if no_lidar := frames - sum(len(entry.with_lidar) for entry in entries):
+        notes.append(f"{no_lidar:,} of {frames:,} frames have no LiDAR file.")
+    return notes + list(dict.fromkeys(note for entry in entries for note in entry.notes))[:5]

@@ -1,0 +1,110 @@
+"""What a layout says of one scene."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Float, Int64
+
+from vggd_ns.data.recordings.poses import Poses
+from vggd_ns.data.records import Box
+from vggd_ns.data.sensors.clouds import Points, read_points
+from vggd_ns.data.sensors.lens import Lens
+from vggd_ns.data.timing import Times
+from vggd_ns.support.files import stamp
+
+
+@dataclass(frozen=True, eq=False)
+class Optics:
+    intrinsics: Float[np.ndarray, "3 3"]
+    """With pixel centres at +0.5."""
+    size: tuple[int, int] | None = None
+    """Height and width. By default the image's own."""
+    lens: Lens | None = None
+    mask: Path | None = None
+
+
+def pinhole(fx: float, fy: float, cx: float, cy: float) -> Float[np.ndarray, "3 3"]:
+    """Intrinsics from a calibration that puts pixel centres on integers, as OpenCV and the datasets do."""
+    return np.array([[fx, 0, cx + 0.5], [0, fy, cy + 0.5], [0, 0, 1]], float)
+
+
+@dataclass(eq=False, kw_only=True)
+class Stream:
+    """One sensor's files, in time order."""
+
+    name: str
+    folder: Path
+    files: Sequence[str]
+    """Relative to the folder."""
+    times: Times
+    to_world: Poses
+    """The sensor's poses, with OpenCV axes for a camera. NaN where one is unknown."""
+    ego_to_world: Poses | None = None
+    """The car's poses at the same times: x forward and z up, from the road."""
+    samples: Int64[np.ndarray, " record"] | None = None
+    """A number that all sensors' records of one key frame share; -1 for others. Without it, times alone match them."""
+    present: Bool[np.ndarray, " record"] | None = None
+    """Which files are on disk. By default all."""
+
+    def on_disk(self) -> Bool[np.ndarray, " record"]:
+        return np.ones(len(self.files), bool) if self.present is None else self.present
+
+    def posed(self) -> Bool[np.ndarray, " record"]:
+        known = np.isfinite(self.to_world).all((1, 2))
+        return known if self.ego_to_world is None else known & np.isfinite(self.ego_to_world).all((1, 2))
+
+
+@dataclass(eq=False, kw_only=True)
+class CameraStream(Stream):
+    optics: Optics | Sequence[Optics]
+    """One for all images, or one for each."""
+    optional: bool = False
+    """Whether it is used only when it is chosen by name."""
+
+
+@dataclass(eq=False, kw_only=True)
+class LidarStream(Stream):
+    read: Callable[[Path], Points] = read_points
+    """Gives a file's points in the LiDAR's own frame."""
+    slower: bool = False
+    """Whether it has about every second frame, its key frames. The others then borrow the nearest sweep."""
+
+
+@dataclass(eq=False)
+class Recording:
+    cameras: list[CameraStream]
+    """Without the car's poses, the first is taken to face forward unless it travels otherwise."""
+    lidar: LidarStream | None = None
+    boxes: Callable[[int, int], list[Box]] | None = None
+    """Gives a frame's boxes from its sample, or -1, and its time."""
+    notes: list[str] = field(default_factory=list)
+    """What the scene holds that is not used."""
+
+
+class Listings:
+    """One listing for each folder, which on a network disk is far quicker than asking for each file."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.stamps: dict[str, list[int]] = {}
+        """Of each folder, from before it was listed."""
+        self._names: dict[str, set[str]] = {}
+
+    def present(self, files: Iterable[str]) -> Bool[np.ndarray, " file"]:
+        return np.fromiter(map(self._holds, files), bool)
+
+    def _holds(self, file: str) -> bool:
+        parent, _, name = file.rpartition("/")
+        if parent not in self._names:
+            folder = self.root / parent
+            self.stamps[str(folder)] = stamp(folder)
+            self._names[parent] = set(names_in(folder))
+        # A disk may store accents otherwise than they were typed.
+        return name in self._names[parent] or (not name.isascii() and (self.root / file).exists())
+
+
+def names_in(folder: Path) -> list[str]:
+    return os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 - a Path for each of millions of files is slow

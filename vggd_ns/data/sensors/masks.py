@@ -1,0 +1,65 @@
+"""Masks of the car's body: finding their files, and reading them at a working size."""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, UInt8
+from PIL import Image, ImageChops
+
+from vggd_ns.data.records import Shot
+from vggd_ns.data.sensors.decoding import SUFFIXES, open_image, unturned
+from vggd_ns.data.sensors.images import Window, undistorted
+from vggd_ns.geometry.resizing import MOSTLY_SCENE
+from vggd_ns.support.errors import VggdError, suggest
+from vggd_ns.support.files import stamp
+
+
+def find_masks(
+    root: Path | None, folder: Path | None, channels: Sequence[str], taken: Collection[Path] = ()
+) -> dict[str, Path]:
+    """Each camera's mask file, from `folder` or else the dataset's own. Files that are `taken` serve single images."""
+    place = folder or (root and root / "masks")
+    files = [path for path in sorted(place.glob("[!.]*")) if path.suffix.lower() in SUFFIXES] if place else []
+    if folder is not None and not files:
+        raise VggdError(f"There is no mask in {folder}. Name each after its camera, such as {channels[0]}.png.")
+    masks: dict[str, Path] = {}
+    for path in files:
+        if folder is None and path in taken:
+            continue
+        if path.stem not in channels:
+            raise VggdError(f"The mask {path} is named after no camera. {suggest(path.stem, channels)}")
+        if masks.setdefault(path.stem, path) != path:
+            raise VggdError(f"{masks[path.stem]} and {path.name} are masks of one camera. Remove one.")
+    return masks
+
+
+def read_mask(shot: Shot, window: Window) -> Bool[np.ndarray, "height width"] | None:
+    """True where a pixel shows only the scene: not the car's body, nor what lies outside the lens's picture."""
+    path = shot.mask_path
+    if shot.lens is None:
+        return None if path is None else _straight_mask(path, tuple(stamp(path)), window).copy()
+    size = window.enough(shot.camera.size)
+    bent = np.full(size, 255, np.uint8) if path is None else Window(size).of_map(_decoded(path))
+    return window.of_map(undistorted(bent, shot.lens, shot.camera, cv2.BORDER_CONSTANT)) > 255 * MOSTLY_SCENE
+
+
+@lru_cache(maxsize=24)
+def _straight_mask(path: Path, version: tuple[int, ...], window: Window) -> Bool[np.ndarray, "height width"]:
+    return window.of_map((_decoded(path) > 0).astype(np.float32)) > MOSTLY_SCENE
+
+
+def _decoded(path: Path) -> UInt8[np.ndarray, "row column"]:
+    """255 where it is brighter than half its brightest, so that masks of 0 and 1 serve too. Transparent is black."""
+    with open_image(path) as image:
+        stored = unturned(image)
+        grey = np.asarray(stored if stored.mode[0] in "IF" else _over_black(stored))
+    if not grey.any():
+        raise VggdError(f"The mask {path} hides everything. Make the scene white and the car's body black.")
+    return (grey > grey.max() / 2).astype(np.uint8) * 255
+
+
+def _over_black(image: Image.Image) -> Image.Image:
+    return ImageChops.multiply(*image.convert("RGBA").convert("LA").split())

@@ -1,0 +1,72 @@
+"""What KITTI's layouts share: calibration files, rectified cameras and the Velodyne."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from vggd_ns.data.recordings.folders import parsing
+from vggd_ns.data.recordings.poses import Poses, shift
+from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Listings, Optics, pinhole
+from vggd_ns.data.sensors.clouds import read_points
+from vggd_ns.data.timing import Times
+
+GREY, COLOUR = (0, 1), (2, 3)
+
+
+def read_calibration(path: Path, shapes: dict[str, tuple[int, ...]]) -> dict[str, Float[np.ndarray, "..."]]:
+    """The wanted matrices, from lines of `name: numbers`."""
+    with parsing(path):
+        parts = [line.partition(":") for line in path.read_text("utf-8-sig").splitlines()]
+        lines = {name.strip(): numbers for name, _, numbers in parts}
+        return {name: np.array(lines[name].split(), float).reshape(shape) for name, shape in shapes.items()}
+
+
+def as_pose(rows: Float[np.ndarray, "*record 3 column"]) -> Poses:
+    """From a rotation, with or without a translation beside it."""
+    poses = np.tile(np.eye(4), (*rows.shape[:-2], 1, 1))
+    poses[..., :3, : rows.shape[-1]] = rows
+    return poses
+
+
+def _numbered(folder: Path, pattern: str, frames: Sequence[int]) -> dict:
+    files = [pattern.format(frame) for frame in frames]
+    return {"folder": folder, "files": files, "samples": np.array(frames), "present": Listings(folder).present(files)}
+
+
+def camera(
+    scene: Path,
+    pattern: str,
+    frames: Sequence[int],
+    times: Times,
+    projection: Float[np.ndarray, "3 4"],
+    rectified_to_world: Poses,
+    ego_to_world: Poses,
+    grey: bool,
+) -> CameraStream:
+    """A projection is the intrinsics times a shift from the rectified left grey camera."""
+    offset = np.linalg.solve(projection[:, :3], projection[:, 3])
+    return CameraStream(
+        name=pattern.partition("/")[0],
+        **_numbered(scene, pattern, frames),
+        times=times,
+        to_world=rectified_to_world @ shift(*-offset),
+        ego_to_world=ego_to_world,
+        optics=Optics(pinhole(projection[0, 0], projection[1, 1], projection[0, 2], projection[1, 2])),
+        optional=grey,
+    )
+
+
+def velodyne(
+    scene: Path, pattern: str, frames: Sequence[int], times: Times, to_world: Poses, ego_to_world: Poses
+) -> LidarStream:
+    return LidarStream(
+        name="velodyne",
+        **_numbered(scene, pattern, frames),
+        times=times,
+        to_world=to_world,
+        ego_to_world=ego_to_world,
+        read=partial(read_points, columns=4),
+    )

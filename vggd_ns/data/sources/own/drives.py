@@ -1,0 +1,194 @@
+"""drives.json: each scene's frames, with each camera's image, intrinsics and pose."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vggd_ns.data.config import DataConfig
+from vggd_ns.data.recordings.poses import Poses, as_rows, interpolated
+from vggd_ns.data.recordings.source import DriveSource
+from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Listings, Optics, Recording
+from vggd_ns.data.sensors.clouds import read_points
+from vggd_ns.data.sensors.lens import LENS_KEYS, finite, lens_of
+from vggd_ns.data.sources.locate import find_listing
+from vggd_ns.data.sources.own import fields
+from vggd_ns.data.timing import MAX_PAUSE, as_microseconds, time_unit
+from vggd_ns.support.errors import VggdError
+from vggd_ns.support.files import read_json, stamp
+
+_FRAME_KEYS = ("time", "cameras", "lidar", "ego_to_world")
+_CAMERA_KEYS = ("image", "intrinsics", "camera_to_world", "time", "mask", "width", "height", *LENS_KEYS)
+_LIDAR_KEYS = ("points", "lidar_to_world", "time", "columns")
+_LENS_REMEDY = "Give it as each camera's \"distortion\", in OpenCV's order, or undistort the images and remove it."
+
+
+@dataclass(frozen=True)
+class _Record:
+    file: str
+    time: float
+    pose: Poses
+    optics: Optics | None = None
+    columns: int | None = None
+
+
+@dataclass(frozen=True)
+class _Moment:
+    time: float
+    cameras: dict[str, _Record]
+    lidar: _Record | None
+    ego_to_world: Poses | None
+
+
+class OwnDrives(DriveSource):
+    title = "a drives.json"
+    homes = ("",)
+    needs = ("drives.json",)
+
+    @classmethod
+    def claims(cls, path: Path, config: DataConfig) -> bool:
+        """Any JSON file but a transforms.json, whose `frames` are cameras."""
+        if not path.is_file():
+            return (path / "drives.json").is_file()
+        frames = read_json(path).get("frames")
+        if frames is None:
+            return not path.name.startswith("transforms")
+        return isinstance(frames, list) and any(isinstance(frame, dict) and "cameras" in frame for frame in frames)
+
+    def find_scenes(self) -> list[str]:
+        self.location = self.folder = find_listing(self.location, "drives.json") or self.location
+        self.root = self.folder.parent
+        self._stamp = stamp(self.folder)
+        self._unread: dict[str, None] = {}
+        self._listings = Listings(self.root)
+        self._moments = {name: self._scene(name, frames) for name, frames in read_json(self.folder).items()}
+        if self._unread:
+            self.notes.append(f"Did not use these keys of {self.folder.name}: {', '.join(self._unread)}.")
+        clocks = [np.array([moment.time for moment in moments]) for moments in self._moments.values()]
+        gaps = np.concatenate([[], *map(np.diff, clocks)])
+        self._unit = time_unit(np.concatenate([[], *clocks]), gaps, "seconds")
+        if self._unit != "seconds":
+            self.notes.append(f"Its times are read as {self._unit}.")
+        return list(self._moments)
+
+    def _records(self) -> list[_Record]:
+        moments = [moment for moments in self._moments.values() for moment in moments]
+        return [record for moment in moments for record in (*moment.cameras.values(), moment.lidar) if record]
+
+    def stamps(self) -> object:
+        self._listings.present(record.file for record in self._records())
+        return self._stamp, self._listings.stamps
+
+    def own_masks(self) -> Collection[Path]:
+        return {record.optics.mask for record in self._records() if record.optics and record.optics.mask}
+
+    def _check_keys(self, entry: Any, known: Collection[str]) -> None:
+        self._unread.update(dict.fromkeys(fields.unread_keys(entry, known, _LENS_REMEDY)))
+
+    def _scene(self, name: str, frames: Any) -> list[_Moment]:
+        if not isinstance(frames, list):
+            raise VggdError(f'{self.folder}: {name!r} must be a list of frames: {{"scene": [{{"time": 0.0, ...}}]}}.')
+        moments = []
+        for number, frame in enumerate(frames):
+            with fields.within(f"{self.folder}, {name}[{number}]"):
+                moments.append(self._moment(frame))
+                if (moments[-1].ego_to_world is None) != (moments[0].ego_to_world is None):
+                    raise VggdError("Give 'ego_to_world' in all of a scene's frames, or in none.")
+        return sorted(moments, key=lambda moment: moment.time)
+
+    def _moment(self, frame: Any) -> _Moment:
+        self._check_keys(frame, _FRAME_KEYS)
+        time = finite(fields.required(frame, "time", "Give it in seconds."), "time")
+        entries = fields.required(frame, "cameras")
+        if not isinstance(entries, dict) or not entries:
+            raise VggdError('\'cameras\' must name each camera: {"front": {"image": ...}}.')
+        cameras = {}
+        for name, entry in entries.items():
+            with fields.within(name):
+                cameras[name] = self._camera(entry, time)
+        with fields.within("lidar"):
+            lidar = self._lidar(frame["lidar"], time) if frame.get("lidar") else None
+        ego_to_world = None if frame.get("ego_to_world") is None else _pose(frame, "ego_to_world")
+        return _Moment(time, cameras, lidar, ego_to_world)
+
+    def _camera(self, entry: Any, time: float) -> _Record:
+        self._check_keys(entry, _CAMERA_KEYS)
+        image = fields.file_name(entry, "image")
+        if not image.lower().endswith((".jpg", ".png")):
+            image += fields.with_extension(self.root / image).name.removeprefix(Path(image).name)
+        height, width = (round(fields.number(entry, side, 0)) for side in ("height", "width"))
+        optics = Optics(
+            fields.matrix(entry, "intrinsics", 3, "[[fx, 0, cx], [0, fy, cy], [0, 0, 1]], in pixels"),
+            size=(height, width) if height and width else None,
+            lens=lens_of(entry),
+            mask=self.root / fields.file_name(entry, "mask") if entry.get("mask") else None,
+        )
+        return _Record(image, fields.number(entry, "time", time), _pose(entry, "camera_to_world"), optics)
+
+    def _lidar(self, entry: Any, time: float) -> _Record:
+        self._check_keys(entry, _LIDAR_KEYS)
+        return _Record(
+            fields.file_name(entry, "points"),
+            fields.number(entry, "time", time),
+            _pose(entry, "lidar_to_world"),
+            columns=round(fields.number(entry, "columns", 0)) or None,
+        )
+
+    def read(self, scene: str) -> Recording:
+        moments = self._moments[scene]
+        cameras: dict[str, dict[int, _Record]] = defaultdict(dict)
+        for number, moment in enumerate(moments):
+            for name, record in moment.cameras.items():
+                cameras[name][number] = record
+        recording = Recording([])
+        for name, records in cameras.items():
+            optics = [record.optics for record in records.values() if record.optics]
+            recording.cameras.append(CameraStream(**self._stream(scene, name, records), optics=optics))
+        if sweeps := {number: moment.lidar for number, moment in enumerate(moments) if moment.lidar}:
+            read = partial(read_points, columns=next(iter(sweeps.values())).columns)
+            recording.lidar = LidarStream(**self._stream(scene, "lidar", sweeps), read=read)
+        return recording
+
+    def _stream(self, scene: str, name: str, records: dict[int, _Record]) -> dict[str, Any]:
+        """`records` are by the numbers of their frames."""
+        moments = self._moments[scene]
+        numbers = np.array([*records])
+        clock = as_microseconds(np.array([moment.time for moment in moments]), self._unit)
+        times = as_microseconds(np.array([record.time for record in records.values()]), self._unit)
+        if np.abs(times - clock[numbers]).max() > MAX_PAUSE:
+            raise VggdError(
+                f"{self.folder}, {scene}: a time of {name} is over 1 s from its frame's. Use one unit and clock."
+            )
+        ego_to_world = None
+        if moments[0].ego_to_world is not None:
+            listed = np.stack([moment.ego_to_world for moment in moments if moment.ego_to_world is not None])
+            between = interpolated(clock, as_rows(listed), times)
+            ego_to_world = np.where(np.isfinite(between), between, listed[numbers])
+        files = [record.file for record in records.values()]
+        return {
+            "name": name,
+            "folder": self.root,
+            "files": files,
+            "times": times,
+            "to_world": np.stack([record.pose for record in records.values()]),
+            "ego_to_world": ego_to_world,
+            "samples": numbers,
+            "present": self._listings.present(files),
+        }
+
+
+def _pose(entry: fields.Entry, key: str) -> Poses:
+    """One that holds NaN costs its frame, as a lost fix does in any dataset."""
+    pose = fields.matrix(entry, key, 4, "a rotation, and a translation in metres")
+    if not np.isfinite(pose).all():
+        return np.full((4, 4), np.nan)
+    rotation = pose[:3, :3]
+    if np.abs(pose[3] - [0, 0, 0, 1]).max() > 1e-4:
+        raise VggdError(f"The last row of {key!r} is not 0 0 0 1. If the matrix is transposed, transpose it back.")
+    if np.abs(rotation.T @ rotation - np.eye(3)).max() > 1e-2 or np.linalg.det(rotation) < 0:
+        raise VggdError(f"{key!r} is scaled, sheared or a reflection. Give a rotation, and a translation in metres.")
+    return pose

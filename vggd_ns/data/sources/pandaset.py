@@ -1,0 +1,131 @@
+"""PandaSet. Its poses, points and boxes are all in the world."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from vggd_ns.data.recordings.folders import first_of, parsing
+from vggd_ns.data.recordings.poses import Poses, Rows, as_rows, interpolated, matrices, shift, turns
+from vggd_ns.data.recordings.source import DriveSource
+from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Listings, Optics, Recording, names_in, pinhole
+from vggd_ns.data.records import Box
+from vggd_ns.data.sensors.clouds import Points
+from vggd_ns.data.sensors.lens import refuse_unread_lens
+from vggd_ns.data.sensors.pickles import read_table
+from vggd_ns.data.timing import Times, as_microseconds, time_unit
+
+_CAMERAS = ("front", "front_right", "front_left", "back", "left", "right")
+"""In the order of nuScenes' six."""
+_EGO_TO_CAR = turns("z", np.pi / 2)[0] @ shift(z=-0.27)
+"""What the files call the LiDAR's pose is the car's, with y forward, at the height of its axle."""
+_LIDAR_TO_EGO = shift(x=0.6, z=2.1)
+"""About where the spinning LiDAR is. No file says, and no point depends on it."""
+
+
+class PandaSet(DriveSource):
+    title = "PandaSet"
+    needs = ("camera", "lidar/poses.json|meta/timestamps.json")
+    watched = ("camera/*", "camera/*/*.json", "lidar", "lidar/*.json")
+
+    def read(self, scene: str) -> Recording:
+        folder = self.places[scene]
+        usual = [f"{name}_camera" for name in _CAMERAS]
+        found = [path.name for path in sorted((folder / "camera").glob("[!.]*")) if path.is_dir()]
+        names = [name for name in usual if name in found] + [name for name in found if name not in usual]
+        recording = Recording([_camera(folder / "camera" / name) for name in names])
+        if (folder / "lidar" / "poses.json").exists():
+            times, rows = _path(folder / "lidar")
+            ego_to_world = matrices(rows) @ _EGO_TO_CAR
+            recording.lidar = _lidar(folder / "lidar", times, ego_to_world)
+            known = recording.lidar.posed()
+            for stream in recording.cameras:
+                stream.ego_to_world = interpolated(times[known], as_rows(ego_to_world[known]), stream.times)
+        recording.boxes = lambda frame, _: _cuboids(folder / "annotations" / "cuboids", frame)
+        return recording
+
+
+def _json(path: Path) -> Any:
+    with parsing(path):
+        return json.loads(path.read_bytes())
+
+
+def _path(sensor: Path) -> tuple[Times, Rows]:
+    with parsing(sensor / "timestamps.json"):
+        stamps = np.array(_json(sensor / "timestamps.json"), float)
+        times = as_microseconds(stamps, time_unit(stamps, np.diff(stamps), "seconds"))
+    with parsing(sensor / "poses.json"):
+        rows = [
+            [*(pose["position"][axis] for axis in "xyz"), *(pose["heading"][axis] for axis in "wxyz")]
+            for pose in _json(sensor / "poses.json")
+        ]
+        if len(rows) != len(times):
+            raise ValueError(f"it has {len(rows)} poses for {len(times)} timestamps")
+        return times, np.array(rows, float).reshape(-1, 7)
+
+
+def _camera(sensor: Path) -> CameraStream:
+    times, rows = _path(sensor)
+    with parsing(sensor / "intrinsics.json"):
+        given = _json(sensor / "intrinsics.json")
+        intrinsics = pinhole(*(given[name] for name in ("fx", "fy", "cx", "cy")))
+        refuse_unread_lens(given, (), "PandaSet's images are undistorted; for other lenses write a drives.json.")
+    files = [f"{sensor.name}/{frame:02d}.jpg" for frame in range(len(times))]
+    return CameraStream(
+        name=sensor.name,
+        folder=sensor.parent,
+        files=files,
+        times=times,
+        to_world=matrices(rows),
+        samples=np.arange(len(times)),
+        present=Listings(sensor.parent).present(files),
+        optics=Optics(intrinsics),
+    )
+
+
+def _lidar(sensor: Path, times: Times, ego_to_world: Poses) -> LidarStream:
+    there = set(names_in(sensor))
+    unpacked = [f"{frame:02d}.pkl" for frame in range(len(times))]
+    files = [name if name in there else f"{name}.gz" for name in unpacked]
+    to_world = ego_to_world @ _LIDAR_TO_EGO
+    return LidarStream(
+        name="lidar",
+        folder=sensor,
+        files=files,
+        times=times,
+        to_world=to_world,
+        ego_to_world=ego_to_world,
+        samples=np.arange(len(times)),
+        present=np.array([name in there for name in files], bool),
+        read=partial(_points, dict(zip(files, to_world))),
+    )
+
+
+def _points(poses: dict[str, Poses], path: Path) -> Points:
+    """Of both LiDARs."""
+    table = read_table(path)
+    with parsing(path):
+        points = np.stack([table[axis] for axis in "xyz"], axis=1).astype(float)
+    pose = poses[path.name]
+    return np.einsum("ni,ij->nj", points[np.isfinite(points).all(1)] - pose[:3, 3], pose[:3, :3])
+
+
+def _cuboids(folder: Path, frame: int) -> list[Box]:
+    """A cuboid's length is along its y. Of an object's two, one for each LiDAR, the spinning one's is kept."""
+    path = first_of(folder, f"{frame:02d}.pkl.gz|{frame:02d}.pkl")
+    if path is None:
+        return []
+    table = read_table(path)
+    with parsing(path):
+        poses = turns("z", table["yaw"].astype(float) + np.pi / 2)
+        poses[:, :3, 3] = np.stack([table[f"position.{axis}"] for axis in "xyz"], axis=1)
+        sizes = np.stack([table[f"dimensions.{axis}"] for axis in "yxz"], axis=1).astype(float)
+        tracks = table["uuid"].tolist()
+        twins = (table["cuboids.sensor_id"] == 1) & np.isin(table["cuboids.sibling_id"].astype(str), tracks)
+        return [
+            Box(tracks[row], str(table["label"][row]), torch.from_numpy(poses[row]), tuple(sizes[row].tolist()))
+            for row in np.flatnonzero(~twins)
+        ]
