@@ -1,71 +1,96 @@
 """vggd replay"""
 
-import math
 from pathlib import Path
 
-from vggd_ns.data.config import DataConfig
-from vggd_ns.data.dataset import open_tables
-from vggd_ns.data.reader import FrameReader, find_masks
-from vggd_ns.data.sources.transforms import read_transforms
-from vggd_ns.export.replay.drive import OUTPUTS, Rig, replay
-from vggd_ns.geometry.paths import motion
-from vggd_ns.reconstruction.reconstructor import Reconstructor
-from vggd_ns.rendering import require_gsplat
 from vggd_ns.support.console import say
-from vggd_ns.support.errors import VggdError
-from vggd_ns.support.files import claim_output, refuse_existing, write_json
 
 
 def run(
-    model: str,
     data: Path,
     output: Path,
-    scene: str | None = None,
+    model: str = "bundled",
+    scene: tuple[str, ...] = (),
     left: float = 0.0,
-    up: float = 0.0,
     forward: float = 0.0,
     yaw: float = 0.0,
+    up: float = 0.0,
     rig: Path | None = None,
+    key_frames: bool = False,
+    boxes: bool = False,
+    scale: float = 1.0,
+    pinhole: bool = False,
+    png: bool = False,
+    no_lidar: bool = False,
+    no_detail: bool = False,
+    no_neighbours: bool = False,
+    cameras: tuple[str, ...] = (),
     version: str | None = None,
     masks: Path | None = None,
+    odd_rig: bool = False,
     device: str | None = None,
+    trust_code: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Re-render a drive, frame by frame, into a video and a dataset in nuScenes' layout.
+    """Draw a dataset again from a moved or different rig, in nuScenes' layout. Run it again to go on after a stop.
 
     Args:
-        model: A run, its config.yml, a model folder or a hub id.
-        data: A dataset in nuScenes' layout.
+        data: A dataset in any layout.
         output: The folder to write into.
-        scene: The drive. By default the first val scene.
-        left: Metres to shift the rig to the left; negative is right.
-        up: Metres to raise it.
-        forward: Metres to shift it ahead.
-        yaw: Degrees to turn it to the left.
-        rig: Another rig's transforms.json. Its cameras' middle and heading are put at those of the recorded rig.
+        model: A run, its config.yml, a model folder or a hub id.
+        scene: One or more scenes. By default all.
+        left: A distance: metres to move the car to its left. Negative is right.
+        forward: A distance: metres to move the car ahead.
+        yaw: Degrees to turn the car to the left.
+        up: A distance: metres to raise the cameras on the car.
+        rig: The transforms.json of other cameras to mount. Their middle and heading are put at the recorded rig's.
+        key_frames: Leave out the sweeps between key frames.
+        boxes: Draw the boxes into surround.mp4.
+        scale: The images' size, as a share of each camera's own.
+        pinhole: Write images without their lenses' distortion.
+        png: Write PNG instead of JPEG.
+        no_lidar: Do not fit the depth to the LiDAR.
+        no_detail: Draw the network's own Gaussians instead of the photos' pixels.
+        no_neighbours: Do not fill what a frame never saw from the frames before and after it.
+        cameras: The recorded cameras to use, by name. By default all.
         version: The dataset's folder of tables, if it has several.
         masks: A folder of CHANNEL.png masks of the car's body.
-        device: cpu or cuda:N. By default a GPU, if there is one.
-        overwrite: Replace an earlier replay.
+        odd_rig: Take calibration that no ordinary vehicle has.
+        device: cpu or cuda:N. By default a GPU, if there is one, and under torchrun each rank's own.
+        trust_code: Let the model run a backbone that it names by import path.
+        overwrite: Replace an earlier replay, once the new one is whole.
     """
-    if not math.isfinite(left + up + forward + yaw):
-        raise VggdError("The shift and the turn must be finite numbers.")
-    drives = open_tables(DataConfig(data, version))
-    drives.frames_of_scene(scene)
-    if output.resolve() == drives.root.resolve():
-        raise VggdError(f"{output} is the dataset that is being read. Choose another output.")
-    if not (output / "replay.json").exists() and any((output / name).exists() for name in OUTPUTS):
-        raise VggdError(f"{output} holds data that is not a replay, and is never replaced. Choose another output.")
-    refuse_existing(output, OUTPUTS, overwrite)
-    other, scene = rig and read_transforms(rig), scene or drives.default_scene
-    reader = FrameReader(find_masks(drives.root, masks, drives.channels))
-    reconstructor = Reconstructor.load(model, device)
-    require_gsplat(reconstructor.network.device)
-    target = Rig.of(other, math.prod(reconstructor.card.resolution)) if other else None
+    from vggd_ns.data.drives import open_drives
+    from vggd_ns.data.sources.own.rigs import read_rig
+    from vggd_ns.export.replay.job import plan_for, replay
+    from vggd_ns.export.replay.plan import Settings
+    from vggd_ns.reconstruction.reconstructor import Reconstructor
+    from vggd_ns.rendering import require_gsplat
+    from vggd_ns.support.torchrun import joined, own_device
 
-    claim_output(output, OUTPUTS, overwrite)
-    settings = {"scene": scene, "left": left, "up": up, "forward": forward, "yaw": yaw, "rig": rig and rig.name}
-    write_json(output / "replay.json", settings)
-    results = replay(reconstructor, drives, scene, reader, output, motion(forward, left, up, yaw), target)
-    write_json(output / "replay.json", settings | results)
-    say(f"Wrote {results['frames']} frames of {scene} to {output}, and skipped {results['frames_skipped']}.")
+    settings = Settings(
+        left=left,
+        forward=forward,
+        yaw=yaw,
+        up=up,
+        scale=scale,
+        pinhole=pinhole,
+        png=png,
+        key_frames=key_frames,
+        lidar=not no_lidar,
+        detail=not no_detail,
+        neighbours=not no_neighbours,
+    )
+    drives = open_drives(data, version=version, masks=masks, cameras=cameras, odd_rig=odd_rig)
+    mountings = None if rig is None else read_rig(rig, odd_rig)
+    plan = plan_for(drives, scene, settings, mountings)
+    for note in [*drives.notes, *(mountings.notes if mountings else [])]:
+        say(note)
+    reconstructor = Reconstructor.load(model, own_device(device), trust_code=trust_code)
+    require_gsplat(reconstructor.network.device)
+    with joined():
+        record = replay(reconstructor, plan, output, boxes, overwrite)
+    if record is not None:
+        say(
+            f"Wrote {record['frames']:,} frames to {output}, and skipped {record['frames_skipped']:,}. "
+            f"No camera saw {record['unseen']:.1%} of the pixels; {output / 'unseen'} shows which."
+        )

@@ -1,131 +1,138 @@
-"""Re-rendering a drive from a moved or different rig."""
+"""Replaying the frames of one drive, several at a time.
 
-from dataclasses import dataclass
-from pathlib import Path
+Each frame is worked out by one thread alone. So reading, computing and writing overlap, and the files do not depend on
+how many threads or ranks there are.
+"""
 
-import numpy as np
+import math
+import time
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+
 import torch
-from jaxtyping import Float
-from PIL import Image
-from torch import Tensor
 
-from vggd_ns.data.frames import Frame
-from vggd_ns.data.loading import read_ahead
-from vggd_ns.data.reader import FrameReader
-from vggd_ns.data.sensors.images import Window
-from vggd_ns.data.sources.nuscenes.drives import Drives
-from vggd_ns.data.sources.nuscenes.writer import Cloud, DriveWriter, Photo
-from vggd_ns.geometry import Cameras, RigFrame, Views
-from vggd_ns.geometry.sizes import checked_size, size_for
-from vggd_ns.metrics import scores as metrics
-from vggd_ns.pictures import sheets
-from vggd_ns.pictures.video import video_writer
+from vggd_ns.data.frames import Drive, Frame
+from vggd_ns.export.replay.painting import Painting, paint, through_lens
+from vggd_ns.export.replay.plan import Plan, Target
+from vggd_ns.export.replay.witnesses import Moment, lend, own_witnesses
+from vggd_ns.geometry import Cameras, Gaussians
+from vggd_ns.reconstruction.capture import from_frame
+from vggd_ns.reconstruction.footprints import without_gaps
 from vggd_ns.reconstruction.reconstructor import Reconstructor
-from vggd_ns.rendering import Render, render
-from vggd_ns.support.console import progress, say
-from vggd_ns.support.errors import BadFileError, VggdError
+from vggd_ns.rendering import render
+from vggd_ns.support.errors import BadFileError
 
-OUTPUTS = ["v1.0-replay", "samples", "sweeps", "maps", "depth", "surround.mp4", "replay.json"]
-DEPTH_UNITS = 256
-"""Steps of a 16-bit depth image in a metre."""
-_CLOUD_STRIDE = 2
-
-
-@dataclass(frozen=True)
-class Rig:
-    channels: list[str]
-    cameras: Cameras
-    """In the rig's own frame."""
-
-    @staticmethod
-    def of(frame: Frame, pixels: int) -> "Rig":
-        """Another rig's cameras, all with about so many pixels in the first one's shape."""
-        first = frame.shots[0].camera
-        size = checked_size(size_for(first.width / first.height, pixels))
-        cameras, names = (
-            Cameras.cat([shot.camera.resized(*size) for shot in frame.shots]),
-            [s.channel for s in frame.shots],
-        )
-        channels = names if len(set(names)) == len(names) else [f"CAM_{number}" for number in range(len(names))]
-        return Rig(channels, RigFrame.of(cameras).from_world(cameras))
+_SPACING = 2.5
+"""Metres between the frames that serve as neighbours."""
+_NEIGHBOURS = 2
+"""Before a frame, and as many after it."""
+_FARTHEST = 25.0
+_MOST_THREADS = 6
+"""Each holds a frame's pictures, so more would cost memory and gain little."""
+_LONGEST_SIDE = 4096
+"""Larger photos are reduced to this."""
 
 
-def _surface_depth(drawn: Render) -> Float[Tensor, "view height width"]:
-    """0 where little was drawn, or where it is too far for a depth image."""
-    depth = drawn.depth / drawn.alpha.clamp(min=0.5)
-    return (depth * ((drawn.alpha > 0.5) & (depth < 65_535 / DEPTH_UNITS))).cpu()
+@contextmanager
+def frame_threads() -> Iterator[tuple[ThreadPoolExecutor, int]]:
+    """A pool whose threads each use one core, and their number."""
+    cores = torch.get_num_threads()
+    count = min(cores, _MOST_THREADS)
+    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield pool, count
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
 
 
-def _surround(rgb: Float[Tensor, "view 3 height width"], cameras: Cameras) -> sheets.Picture:
-    """Forward cameras above and rear ones below, each row as one would see it when turning to the right."""
-    bearing = -torch.atan2(cameras.rotations[:, 1, 2], cameras.rotations[:, 0, 2])
-    front, tiles = bearing.abs() < torch.pi / 2, sheets.to_pixels(rgb)
-    order = ((bearing + torch.pi / 2) % (2 * torch.pi)).argsort().tolist()
-    rows = {
-        name: [tiles[view] for view in order if front[view] == ahead]
-        for name, ahead in (("front", True), ("rear", False))
-    }
-    return sheets.stack([(name, np.hstack(row)) for name, row in rows.items() if row])
+class Replayer:
+    def __init__(self, reconstructor: Reconstructor, plan: Plan, drive: Drive, pool: ThreadPoolExecutor) -> None:
+        self.reconstructor = reconstructor
+        self.plan = plan
+        self.drive = drive
+        self._pool = pool
+        self._moments: dict[int, Future[Moment]] = {}
+        self._places = self._spaced_frames() if plan.settings.neighbours and plan.settings.detail else {}
 
-
-def replay(
-    reconstructor: Reconstructor,
-    drives: Drives,
-    scene: str,
-    reader: FrameReader,
-    output: Path,
-    move: Float[Tensor, "4 4"],
-    rig: Rig | None = None,
-) -> dict[str, float]:
-    """Write a dataset and a video, one frame at a time. `move` acts in each frame's rig frame."""
-    numbers = drives.frames_of_scene(scene)
-    window = Window(reconstructor.working_size([shot.camera for shot in drives.frame(numbers[0]).shots]))
-    unmoved = rig is None and bool(move.equal(torch.eye(4).to(move)))
-
-    def read(number: int) -> tuple[Frame, Views]:
-        frame = drives.frame(number)
-        return frame, reader.read(frame, window)
-
-    writer, written, decibels, layout = DriveWriter(output, OUTPUTS[0], "png"), 0, 0.0, None
-    with video_writer(output / "surround.mp4", drives.frame_rate(numbers)) as add_to_video:
-        for _, loaded in progress(read_ahead(read, numbers, workers=2), "Replaying", len(numbers)):
-            if isinstance(loaded, BadFileError):
-                say(f"Skipping a frame. {loaded}")
+    def _spaced_frames(self) -> dict[int, torch.Tensor]:
+        """The frames that may serve as neighbours, with their places. A car that stands still adds none."""
+        places, last = {}, None
+        for number in self.plan.numbers(self.drive):
+            try:
+                place = self.drive[number].shots[0].camera.positions[0]
+            except BadFileError:
                 continue
-            frame, views = loaded
-            made = reconstructor.scene(frame, lidar=False, detail=False)
-            place, gaussians = made.rig, made.gaussians
-            mounted = place.from_world(views.cameras) if rig is None else rig.cameras
-            layout, cameras = layout or mounted, mounted.transformed(move)
-            drawn = render(gaussians, cameras)
-            if unmoved:
-                decibels += float(metrics.psnr(drawn.rgb.cpu().clamp(0, 1), views.images, views.kept()).mean())
+            if last is None or (place - last).norm() >= _SPACING:
+                places[number] = last = place
+        return places
 
-            depth, ego = _surface_depth(drawn), place.rig_to_world @ move
-            times = (
-                [shot.timestamp / 1e6 for shot in frame.shots]
-                if rig is None
-                else [frame.shots[0].timestamp / 1e6] * len(cameras)
-            )
-            world = cameras.transformed(place.rig_to_world)
-            photos = [
-                Photo(channel, image, world[view], times[view])
-                for view, (channel, image) in enumerate(zip((rig or drives).channels, sheets.to_pixels(drawn.rgb)))
-            ]
-            thinned = np.s_[:, ::_CLOUD_STRIDE, ::_CLOUD_STRIDE]
-            points = mounted.unproject(depth)[thinned][
-                (depth[thinned] > 0) & (depth[thinned] < metrics.MAX_LIDAR_DEPTH)
-            ]
-            cloud = Cloud(points.numpy(), ego, times[0]) if len(points) else None
-            for path, metres in zip(writer.add_frame(scene, photos, cloud), depth):
-                path = output / "depth" / path.parent.name / path.name
-                path.parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray((metres * DEPTH_UNITS).round().numpy().astype(np.uint16)).save(path)
-            add_to_video(_surround(drawn.rgb, layout))
-            written += 1
-        if not written:
-            raise VggdError(f"No frame of {scene} could be read. Mend the files named above.")
-    writer.finish()
-    return {"frames": written, "frames_skipped": len(numbers) - written} | (
-        {"psnr": decibels / written} if unmoved else {}
-    )
+    def _neighbours(self, number: int) -> list[int]:
+        spaced = list(self._places)
+        before = spaced[: bisect_left(spaced, number)][-_NEIGHBOURS:]
+        after = spaced[bisect_right(spaced, number) :][:_NEIGHBOURS]
+        return sorted(before + after, key=lambda other: abs(other - number))
+
+    def ask_for(self, number: int) -> tuple[Future[Moment], list[Future[Moment]]]:
+        """Queue the reconstructions that a frame needs, and forget those that no later frame will."""
+        needed = [number, *self._neighbours(number)]
+        self._moments = {other: own for other, own in self._moments.items() if other in needed}
+        for other in needed:
+            if other not in self._moments:
+                self._moments[other] = self._pool.submit(self._reconstruct, other)
+        return self._moments[number], [self._moments[other] for other in needed[1:]]
+
+    @torch.no_grad()
+    def _reconstruct(self, number: int) -> Moment:
+        settings, reconstructor = self.plan.settings, self.reconstructor
+        started = time.perf_counter()
+        frame = self.drive[number]
+        longest = max(max(camera.size) for camera in frame.cameras)
+        reduction = min(settings.scale if self.plan.rig is None else 1, _LONGEST_SIDE / longest, 1)
+        sizes = [(max(int(reduction * own.height), 2), max(int(reduction * own.width), 2)) for own in frame.cameras]
+        size = reconstructor.working_size(frame.cameras)
+        capture = from_frame(frame, size, sizes, frame.points if settings.lidar else None)
+        views, reconstruction = reconstructor.geometry(capture)
+        survey = reconstructor.survey(capture, views, reconstruction)
+        doublings = 1 if math.prod(sizes[0]) <= 20 * math.prod(size) else 2
+        fine = [survey.fine(view, doublings * settings.detail) for view in range(len(sizes))]
+        gaussians = None if settings.detail else without_gaps(reconstruction, views).gaussians()
+        return Moment(capture.rig, survey, fine, frame.boxes, gaussians, time.perf_counter() - started)
+
+    @torch.no_grad()
+    def paintings(
+        self, frame: Frame, own: Future[Moment], neighbours: Sequence[Future[Moment]]
+    ) -> Iterator[tuple[Target, Painting]]:
+        """Raises BadFileError if the frame cannot be read. A neighbour that cannot is left out."""
+        moment = own.result()
+        readable = [other.result() for other in neighbours if not isinstance(other.exception(), BadFileError)]
+        place = moment.rig.rig_to_world[:3, 3]
+        loans = [
+            lend(other, moment) for other in readable if (other.rig.rig_to_world[:3, 3] - place).norm() < _FARTHEST
+        ]
+        borrowed = [witness for witnesses, _ in loans for witness in witnesses]
+        lent = Gaussians.cat([shapes for _, shapes in loans]) if loans else None
+        witnesses = own_witnesses(moment)
+
+        def draw(camera: Cameras) -> Painting:
+            painting = paint(camera.to(self.reconstructor.network.device), witnesses, borrowed, lent)
+            if moment.gaussians is None:
+                return painting
+            return replace(painting, rgb=render(moment.gaussians, camera).rgb[0].clamp(0, 1))
+
+        for target in self.plan.targets(self.drive.name, frame):
+            yield target, through_lens(draw, moment.rig.from_world(target.camera), target.lens)
+
+
+def in_order(futures: Iterator[Future], ahead: int) -> Iterator[Future]:
+    """Take each future from a lazy iterator only when fewer than `ahead` are waiting."""
+    waiting: deque[Future] = deque()
+    for future in futures:
+        waiting.append(future)
+        if len(waiting) > ahead:
+            yield waiting.popleft()
+    yield from waiting

@@ -5,13 +5,14 @@ point, which keeps the photos' full sharpness and lets one camera draw all that 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
+from vggd_ns.data.sensors.lens import NOWHERE, Lens
 from vggd_ns.export.replay.witnesses import Witness
 from vggd_ns.geometry import Cameras, Gaussians
 from vggd_ns.reconstruction.detail.maps import Map, filled, scaled
@@ -20,6 +21,8 @@ from vggd_ns.reconstruction.sight import Sight, dilated
 from vggd_ns.rendering import render
 
 _NOBODY = -1
+_MAX_WIDENING = 0.75
+"""Of an image's side, at each border. A fisheye's rim would need a pinhole picture without end."""
 _SOLID = 0.6
 """The alpha from which a pixel counts as drawn."""
 
@@ -67,6 +70,26 @@ def paint(camera: Cameras, own: Sequence[Witness], borrowed: Sequence[Witness], 
     if not seen.all():
         rgb = torch.where(unseen, scaled(_surroundings(rgb, disparity, seen), camera.size), rgb)
     return Painting((rgb * chief.gain[:, None, None]).clamp(0, 1), depth * ~unseen, unseen)
+
+
+def through_lens(draw: Callable[[Cameras], Painting], camera: Cameras, lens: Lens | None) -> Painting:
+    """Draw a pinhole picture wide enough for all that a lens takes in, and bend it as the lens does."""
+    if lens is None:
+        return draw(camera)
+    origins = torch.from_numpy(lens.origins(camera)) + 0.5
+    sides = torch.tensor([camera.width, camera.height])
+    reached = origins[origins[..., 0] > NOWHERE + 1]
+    first = torch.maximum(reached.amin(0).floor() - 2, -_MAX_WIDENING * sides)
+    spans = (torch.minimum(reached.amax(0).ceil() + 2, (1 + _MAX_WIDENING) * sides) - first).int()
+    intrinsics = camera.intrinsics.clone()
+    intrinsics[0, :2, 2] -= first
+    wide = draw(camera.with_(intrinsics=intrinsics, height=int(spans[1]), width=int(spans[0])))
+    grid = (2 * (origins - first) / spans - 1).to(wide.rgb)
+    sight = Sight(grid, torch.ones_like(grid[..., 0]))
+    unseen = (sight.sample(wide.unseen, "nearest") > 0) | ~sight.inside
+    return Painting(
+        sight.sample(wide.rgb, "bicubic").clamp(0, 1), sight.sample(wide.depth, "nearest") * ~unseen, unseen
+    )
 
 
 def _shapes_for(camera: Cameras, own: Sequence[Witness]) -> Gaussians:

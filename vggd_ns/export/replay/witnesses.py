@@ -35,6 +35,8 @@ class Moment:
     boxes: list[Box]
     gaussians: Gaussians | None
     """The network's own, where they are to be drawn in place of the photos."""
+    seconds: float
+    """What it took to work out."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,108 @@
+"""One replayed frame's files, and the journal of those that are whole."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+from PIL import Image
+
+from vggd_ns.data.frames import Frame
+from vggd_ns.data.records import Box
+from vggd_ns.data.sources.nuscenes.writer import save_image, save_points
+from vggd_ns.export.replay.painting import Painting
+from vggd_ns.export.replay.plan import Plan, Target
+from vggd_ns.geometry.resizing import resized_image, resized_mask
+from vggd_ns.geometry.rotations import invert
+from vggd_ns.metrics.scores import psnr
+from vggd_ns.pictures.sheets import to_pixels
+from vggd_ns.support.files import atomic, digest
+
+DEPTH_UNITS = 256
+"""Steps of a 16-bit depth image in a metre."""
+
+
+@dataclass
+class Written:
+    """One line of the journal."""
+
+    number: int
+    files: list[str]
+    unseen: list[float]
+    """Each camera's share."""
+    psnr: float | None
+    """Against the recorded images, where the cameras have not moved."""
+    returns: list[int]
+    """In each box, where the tables are made anew."""
+
+
+def write_frame(
+    folder: Path, plan: Plan, scene: str, number: int, frame: Frame, paintings: Iterable[tuple[Target, Painting]]
+) -> Written:
+    files, unseen, decibels = [], [], []
+    for view, (target, painting) in enumerate(paintings):
+        names = [target.filename, target.beside("depth"), target.beside("unseen")]
+        depth = (painting.depth * DEPTH_UNITS).round().cpu().numpy()
+        with atomic(folder / names[0]) as path:
+            save_image(to_pixels(painting.rgb[None])[0], path)
+        with atomic(folder / names[1]) as path:
+            Image.fromarray((depth * (depth < 2**16)).astype(np.uint16)).save(path, compress_level=1)
+        with atomic(folder / names[2]) as path:
+            Image.fromarray(255 * painting.unseen.cpu().numpy().astype(np.uint8)).save(path)
+        files += names
+        unseen.append(float(painting.unseen.float().mean()))
+        if plan.unmoved and target.lens is None:
+            decibels.append(_likeness(folder / names[0], frame, view))
+
+    returns = []
+    if not plan.keeps_tables:
+        if frame.sweep is not None:
+            files.append(plan.sweep_name(scene, frame))
+            with atomic(folder / files[-1]) as path:
+                save_points(frame.sweep.points(), path)
+        returns = [_returns_in(box, frame) for box in frame.boxes] if frame.key else []
+    return Written(number, files, unseen, sum(decibels) / len(decibels) if decibels else None, returns)
+
+
+def _likeness(path: Path, frame: Frame, view: int) -> float:
+    """Of the file as it was written."""
+    with Image.open(path) as image:
+        written = torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
+    size = (written.shape[1], written.shape[2])
+    mask = frame.masks[view]
+    kept = torch.ones(size, dtype=torch.bool) if mask is None else resized_mask(mask, size)
+    return float(psnr(written[None], resized_image(frame.images[view], size)[None], kept[None]))
+
+
+def _returns_in(box: Box, frame: Frame) -> int:
+    if frame.points is None:
+        return 0
+    to_box = invert(box.box_to_world.double())
+    local = frame.points @ to_box[:3, :3].T + to_box[:3, 3]
+    return int((local.abs() <= local.new_tensor(box.size) / 2).all(1).sum())
+
+
+class Journal:
+    """Each scene has a file of its own, so that ranks never share one."""
+
+    def __init__(self, folder: Path, work: Path, scene: str) -> None:
+        self._path = folder / f"{digest(scene)}.jsonl"
+        self._work = work
+
+    def read(self) -> dict[int, Written]:
+        """The frames whose files are all there, in order."""
+        found = {}
+        for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
+            with suppress(msgspec.DecodeError):  # A kill can tear a line.
+                written = msgspec.json.decode(line, type=Written)
+                if all(os.path.lexists(self._work / name) for name in written.files):
+                    found[written.number] = written
+        return dict(sorted(found.items()))
+
+    def add(self, written: Written) -> None:
+        with self._path.open("ab") as file:
+            file.write(b"\n" + msgspec.json.encode(written))
