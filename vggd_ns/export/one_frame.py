@@ -5,7 +5,7 @@ from pathlib import Path
 from vggd_ns.data.frames import Frame
 from vggd_ns.geometry import Gaussians
 from vggd_ns.pictures import sheets
-from vggd_ns.pictures.preview import preview_sheet, write_fly_through
+from vggd_ns.pictures.preview import TILE_SIDES, preview_sheet, write_fly_through
 from vggd_ns.reconstruction.scene import Scene
 
 
@@ -14,6 +14,7 @@ def write_scene(scene: Scene, frame: Frame, folder: Path, rig_frame: bool) -> Ga
     gaussians = scene.gaussians[scene.gaussians.can_show()]
     saved = gaussians if rig_frame else scene.rig.to_world(gaussians)
     saved.save_ply(folder / "scene.ply")
-    sheets.save(preview_sheet(gaussians, scene.cameras, frame.names, frame.images), folder / "preview.png")
+    photos = frame.reduced(TILE_SIDES[1]).images
+    sheets.save(preview_sheet(gaussians, scene.cameras, frame.names, photos), folder / "preview.png")
     write_fly_through(gaussians, scene.cameras, folder / "flythrough.mp4")
     return saved

@@ -9,8 +9,6 @@ from jaxtyping import Bool, Float64, Shaped
 from torch import Tensor
 
 from vggd_ns.data.frames import Frame
-from vggd_ns.data.reader import FrameReader
-from vggd_ns.data.sensors.images import Window
 from vggd_ns.geometry import Cameras, RigFrame, Views
 from vggd_ns.geometry.resizing import resized_image, resized_mask, resized_views
 from vggd_ns.geometry.rig import Direction
@@ -51,11 +49,13 @@ def from_frame(
     forward: Direction | None = None,
 ) -> Capture:
     """`size` is the working size, and `sizes` those at which to read the photos."""
-    views = FrameReader().read(frame, Window(size))
-    rig = RigFrame.of(views.cameras, up, frame.forward if forward is None else forward)
+    frame.check(up, forward)
+    views = frame.read(size)
+    rig = frame.rig_frame(up, forward)
     if sizes is None:
         return Capture(rig, frame.cameras, views, None, points)
-    photos = [photo_of(*parts) for parts in zip(frame.images, frame.cameras, frame.masks, sizes)]
+    reduced = frame if list(sizes) == [camera.size for camera in frame.cameras] else frame.reduced(max(map(max, sizes)))
+    photos = [photo_of(*parts) for parts in zip(reduced.images, reduced.cameras, reduced.masks, sizes)]
     return Capture(rig, frame.cameras, views, photos, points)
 
 

@@ -123,10 +123,11 @@ class Reconstructor:
         if isinstance(images, Frame):
             if cameras is not None or masks is not None:
                 raise VggdError("A frame brings its own cameras and masks. Leave them out, or give `frame.images`.")
+            images = replace(images, odd_rig=True) if odd_rig else images
             singles = images.cameras
+            odd_rig = images.odd_rig
         else:
             singles = arguments.single_cameras(cameras)
-        if not isinstance(images, Frame) or up is not None or forward is not None:
             check_rig(singles, up=up, forward=forward, odd_rig=odd_rig)
         if points is not None:
             if not lidar:

@@ -58,18 +58,19 @@ def run(
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import require_gsplat
 
-    # OPEN
-    if data.suffix == ".json" or (data / "transforms.json").exists():
-        from vggd_ns.data.sources.transforms import read_transforms
+    drives = open_drives(data, version=version, masks=masks, cameras=cameras, odd_rig=odd_rig)
+    drive = drives.choose(scene)
+    if not 0 <= frame < len(drive):
+        raise VggdError(f"{drive.name} has the frames 0 to {len(drive) - 1}. Give one as --frame.")
+    chosen = drive[frame]
+    try:
+        chosen.check(up, forward)
+    except VggdError as error:
+        raise VggdError(f"{data}: {error}") from None
+    for note in drives.notes:
+        say(note)
+    say(f"Frame {frame} of {drive.name}")
 
-        chosen = read_transforms(data if data.is_file() else data / "transforms.json")
-    else:
-        drives = open_drives(data, version=version, masks=masks, cameras=cameras)
-        drive = drives[scene or drives.default]
-        if not 0 <= frame < len(drive):
-            raise VggdError(f"{drive.name} has the frames 0 to {len(drive) - 1}. Give one as --frame.")
-        chosen = drive[frame]
-    # END
     reconstructor = Reconstructor.load(model, device, trust_code=trust_code)
     require_gsplat(reconstructor.network.device)
     if not no_lidar:

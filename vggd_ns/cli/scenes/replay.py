@@ -60,7 +60,7 @@ def run(
         overwrite: Replace an earlier replay, once the new one is whole.
     """
     from vggd_ns.data.drives import open_drives
-    from vggd_ns.data.sources.own.rigs import read_rig
+    from vggd_ns.data.sources.own.rig import read_rig
     from vggd_ns.export.replay.job import plan_for, replay
     from vggd_ns.export.replay.plan import Settings
     from vggd_ns.reconstruction.reconstructor import Reconstructor

@@ -15,7 +15,7 @@ from typing import Any
 
 from vggd_ns.data.drives import Drives
 from vggd_ns.data.sources.nuscenes.writer import TablesWriter
-from vggd_ns.data.sources.own.rigs import Mountings
+from vggd_ns.data.sources.own.rig import Mountings
 from vggd_ns.export.replay.drive import Replayer, frame_threads, in_order
 from vggd_ns.export.replay.frames import Written, write_frame
 from vggd_ns.export.replay.kept_tables import KeptTables

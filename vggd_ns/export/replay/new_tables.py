@@ -22,7 +22,7 @@ def _rows_of(plan: Plan, scene: str, written: dict[int, Written]) -> SceneRows:
     drive, rows = plan.drives[scene], SceneRows(scene)
     keys = [number for number in drive.keys if number in written] or [min(written)]
     samples = {number: rows.add_sample(int(drive.times[number])) for number in keys}
-    # Where the cameras are faster than the LiDAR, frames share a sweep. It is listed once, with a key frame if it can be.
+    # Where cameras are faster than the LiDAR, frames share a sweep. It is listed once, by choice with a key frame.
     listed = {sweep.timestamp for number in keys if (sweep := drive[number].sweep) is not None}
     sample = samples[keys[0]]
     for number, own in written.items():
