@@ -162,6 +162,8 @@ class Drive(Sequence[Frame]):
 
     name: str
     times: Times
+    positions: Float[np.ndarray, "frame 3"]
+    """The car's, or else the first camera's."""
     keys: Sequence[int]
     """The numbers of its key frames."""
     left_out: int

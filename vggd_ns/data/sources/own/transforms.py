@@ -155,9 +155,9 @@ class OneFrame:
 
         self.fingerprint = digest(self.folder, stamp(self.folder))
         stretch = Stretch(self.folder.stem, self.fingerprint, 0, 0)
-        self.drives = {
-            stretch.name: Drive(stretch.name, np.zeros(1, np.int64), [0], 0, stretch, lambda _: replace(frame))
-        }
+        times = np.zeros(1, np.int64)
+        positions = frame.cameras[0].positions.numpy()
+        self.drives = {stretch.name: Drive(stretch.name, times, positions, [0], 0, stretch, lambda _: replace(frame))}
         self.train = self.val = Split([], 0, [], [], lambda _: (frame, frame, frame))
 
     def _frame(self, shots: list[Shot], config: DataConfig) -> Frame:
