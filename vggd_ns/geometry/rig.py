@@ -11,6 +11,7 @@ from vggd_ns.geometry.cameras import Cameras
 from vggd_ns.geometry.gaussians import Gaussians
 from vggd_ns.geometry.rotations import invert, rigid, rotate_quaternions
 from vggd_ns.support.errors import VggdError
+from vggd_ns.support.transfers import upload_like
 
 Direction = Sequence[float] | Tensor
 
@@ -44,10 +45,11 @@ class RigFrame:
         return cameras.transformed(invert(self.rig_to_world))
 
     def to_world(self, gaussians: Gaussians) -> Gaussians:
-        rotation, position = self.rig_to_world[:3, :3], self.rig_to_world[:3, 3]
+        rotation = self.rig_to_world[:3, :3]
+        position = self.rig_to_world[:3, 3]
         origin = position.round() if position.norm() > FAR_FROM_ORIGIN else torch.zeros_like(position)
         means = gaussians.means.double()
-        means = means @ rotation.to(means).T + (position - origin).to(means)
+        means = means @ upload_like(rotation, means).T + upload_like(position - origin, means)
         return replace(
             gaussians, means=means.float(), quats=rotate_quaternions(rotation, gaussians.quats), origin=origin
         )

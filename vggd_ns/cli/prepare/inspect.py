@@ -2,12 +2,10 @@
 
 from json import dumps
 from pathlib import Path
+from typing import Literal
 
 from vggd_ns.data.config import DataConfig
-from vggd_ns.data.dataset import Dataset, SplitName
-from vggd_ns.pictures import sheets
 from vggd_ns.support.errors import VggdError
-from vggd_ns.support.files import claim_output
 
 
 def run(
@@ -15,37 +13,65 @@ def run(
     version: str | None = None,
     json: bool = False,
     sheet: Path | None = None,
-    split: SplitName = "train",
+    split: Literal["train", "val"] = "train",
     bin: int = 0,
+    cameras: tuple[str, ...] = (),
     masks: Path | None = None,
     splits: Path | None = None,
+    odd_rig: bool = False,
     overwrite: bool = False,
 ) -> None:
     """Say what a dataset holds, and what is left out.
 
     Args:
-        data: The dataset's folder.
+        data: The dataset's folder, or a drives.json.
         version: Its folder of tables, if it has several.
         json: Print JSON.
-        sheet: Draw one bin with its LiDAR returns into this PNG file, to check calibration.
+        sheet: Draw one bin into this PNG file, with its LiDAR returns and its masks, to check them.
         split: The split of that bin.
         bin: Its number.
+        cameras: The cameras to use, by name. By default all.
         masks: A folder of CHANNEL.png masks of the car's body.
         splits: A splits.json to use instead of the dataset's own split.
+        odd_rig: Take the calibration as it is, though no ordinary vehicle would have it.
         overwrite: Replace an earlier sheet.
     """
-    dataset = Dataset(DataConfig(data, version, masks=masks, splits=splits))
-    counts = {
-        name: {"scenes": len(own.scenes), "frames": own.frame_count, "bins": len(own.bin_names)}
-        for name, own in dataset.splits.items()
-    }
-    source = dataset.source
-    found = {"cameras": source.channels, "resolution": dataset.size, "split": source.split_rule, "notes": source.notes}
-    print(dumps(counts | found, indent=2) if json else dataset.describe())
+    from vggd_ns.data.dataset import Dataset
+    from vggd_ns.data.labels.masks import cameras_without_masks
+    from vggd_ns.support.outputs import refuse_existing
+
     if sheet is not None:
+        if sheet.suffix.lower() not in (".png", ".jpg"):
+            raise VggdError("Give a --sheet that ends in .png or .jpg.")
+        refuse_existing(sheet.parent, [sheet.name], overwrite)
+    dataset = Dataset(DataConfig(data, version, masks=masks, splits=splits, cameras=cameras, odd_rig=odd_rig))
+    source = dataset.source
+    unmasked = cameras_without_masks(source)
+    if json:
+        counts = {
+            name: {"scenes": len(own.scenes), "frames": own.frame_count, "bins": len(own.bin_names)}
+            for name, own in dataset.splits.items()
+        }
+        found = {
+            "layout": source.title,
+            "cameras": source.channels,
+            "resolution": dataset.size,
+            "split": source.split_rule,
+            "fit": dataset.is_fit,
+            "masks": list(dataset.masks),
+            "needs_mask": unmasked,
+            "notes": source.notes,
+        }
+        print(dumps(counts | found, indent=2))
+    else:
+        print(dataset.describe())
+        if unmasked:
+            print(f"  The car's body seems to be in {', '.join(unmasked)}, without a mask. Run `vggd label masks`.")
+
+    if sheet is not None:
+        from vggd_ns.pictures import sheets
+
         bins = dataset.for_scoring(split)
-        if not 0 <= bin < len(bins) or sheet.suffix.lower() not in (".png", ".jpg"):
-            raise VggdError(f"Give a --bin from 0 to {len(bins) - 1}, and a --sheet that ends in .png or .jpg.")
-        picture = sheets.lidar_sheet(bins.load(bin))
-        claim_output(sheet.parent, [sheet.name], overwrite)
-        sheets.save(picture, sheet)
+        if not 0 <= bin < len(bins):
+            raise VggdError(f"Give a --bin from 0 to {len(bins) - 1}.")
+        sheets.save(sheets.lidar_sheet(bins.load(bin)), sheet)

@@ -1,106 +1,110 @@
 """vggd label"""
 
-import shutil
-from collections.abc import Iterator
-from itertools import islice
+import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from tyro.conf import Positional
 
 from vggd_ns.data.config import DataConfig
-from vggd_ns.data.dataset import Dataset
-from vggd_ns.data.labels.store import Kind, LabelStore
-from vggd_ns.data.labels.teachers import DepthAnything, Metric3d, Photo
-from vggd_ns.data.loading import read_ahead
-from vggd_ns.data.records import Shot
-from vggd_ns.data.sensors.images import Window, read_image
-from vggd_ns.data.sources.nuscenes.drives import Drives
-from vggd_ns.support.console import progress, say
-from vggd_ns.support.devices import choose_device
-from vggd_ns.support.errors import BadFileError, VggdError
+from vggd_ns.support.console import say
+from vggd_ns.support.errors import VggdError
 
-_OVERHEAD = 4096
-"""Bytes that a file takes beyond its values, at most."""
+_BATCH_SIZE = 4
 
 
 def run(
-    kind: Positional[Kind],
+    kind: Positional[Literal["masks", "metric3d", "disparity"]],
     data: Path,
     output: Path | None = None,
+    version: str | None = None,
+    cameras: tuple[str, ...] = (),
+    odd_rig: bool = False,
+    overwrite: bool = False,
     split: Literal["train", "val", "all"] | None = None,
+    splits: Path | None = None,
     resolution: tuple[int, int] | None = None,
     model: str | None = None,
     shard: tuple[int, int] = (0, 1),
-    batch_size: int = 4,
+    batch_size: int = _BATCH_SIZE,
+    float32: bool = False,
     device: str | None = None,
-    version: str | None = None,
     dry_run: bool = False,
 ) -> None:
-    """Label a dataset's images. Run it again to go on after a stop.
+    """Label a dataset's images. Depth labels go on after a stop, and ranks share them under torchrun.
 
     Args:
-        kind: metric3d is the paper's depth reference, by Metric3D-v2. disparity is PCC's, by Depth Anything V2.
-        data: A dataset in nuScenes' layout.
-        output: Where the labels go. By default under VGGD_HOME, where training and evaluation find them.
-        split: By default train for metric3d, and val for disparity.
-        resolution: Height and width of the labels. By default vggd's for these images.
-        model: A hub id or local path, instead of the teacher's ViT-L.
-        shard: I N labels every Nth frame, from the Ith. Start one for each GPU, with its own --device.
-        batch_size: Images at a time.
-        device: cpu or cuda:N. By default a GPU, if there is one.
+        kind: masks finds the car's body. metric3d is the paper's depth reference, by Metric3D-v2. disparity is PCC's,
+            by Depth Anything V2.
+        data: A dataset's folder, or a drives.json.
+        output: Where the labels go. By default where training and evaluation find them: masks in the dataset's
+            `masks` folder, and depth under VGGD_HOME.
         version: The dataset's folder of tables, if it has several.
-        dry_run: Only say how many images there are, and how much disk they need.
+        cameras: The cameras to label, by name. By default all.
+        odd_rig: Take the calibration as it is, though no ordinary vehicle would have it.
+        overwrite: Replace earlier masks.
+        split: For depth: by default train for metric3d, and val for disparity.
+        splits: For depth: a splits.json to use instead of the dataset's own split.
+        resolution: For depth: height and width of the labels. By default vggd's for these images.
+        model: For depth: a hub id or local path, instead of the teacher's ViT-L.
+        shard: For depth: I N labels the Ith of N equal shares, for jobs that torchrun does not start.
+        batch_size: For depth: images at a time.
+        float32: For depth: keep Metric3D-v2 in float32 on a GPU.
+        device: For depth: cpu or cuda:N. By default a GPU, if there is one; under torchrun, each rank's own.
+        dry_run: For depth: only say how many images there are, and how much disk they need.
     """
+    config = DataConfig(data, version, cameras=cameras, odd_rig=odd_rig)
+    rank = int(os.environ.get("RANK", "0"))
+    ranks = int(os.environ.get("WORLD_SIZE", "1"))
+    if kind == "masks":
+        for_depth = (split, splits, resolution, model, shard != (0, 1), batch_size != _BATCH_SIZE, float32, device)
+        if any(for_depth) or dry_run:
+            raise VggdError("Masks take only --data, --output, --version, --cameras, --odd-rig and --overwrite.")
+        if rank == 0:
+            _masks(config, output, overwrite)
+        return
+    if overwrite:
+        raise VggdError("Depth labels are never replaced. Delete their folder, or give another --output.")
     if not 0 <= shard[0] < shard[1] or batch_size < 1:
         raise VggdError("--shard I N needs an I from 0 to N - 1, and --batch-size must be 1 or more.")
-    dataset = Dataset(DataConfig(data, version, resolution))
-    drives, size = dataset.source, dataset.size
-    if not isinstance(drives, Drives):
-        raise VggdError(f"{drives.root} is Omni-Scene's release, which has its labels already.")
+
+    from vggd_ns.data.dataset import Dataset
+    from vggd_ns.data.labels.depth import Labelling
+    from vggd_ns.support.devices import choose_device, default_device_type
+
+    dataset = Dataset(replace(config, resolution=resolution, splits=splits))
     split = split or ("train" if kind == "metric3d" else "val")
-    scenes = drives.scenes if split == "all" else dataset.splits[split].scenes
-    frames = [number for scene in scenes for number in drives.scenes[scene]][shard[0] :: shard[1]]
-    store, images = LabelStore.of(kind, drives.root, output), len(frames) * len(drives.channels)
-    needed = images * (2 * size[0] * size[1] + _OVERHEAD)
-    free = shutil.disk_usage(
-        next(path for path in (store.folder, *store.folder.absolute().parents) if path.exists())
-    ).free
-    say(
-        f"{images:,} images at {size[0]} x {size[1]} need up to {needed / 1e9:.3g} GB in {store.folder}; "
-        f"{free / 1e9:.3g} GB is free."
-    )
+    job = Labelling.plan(kind, dataset, split, output, batch_size, shard, (rank, ranks))
+    if rank == 0:
+        for note in dataset.source.frame_notes:
+            say(note)
+        say(
+            f"{job.images:,} images at {job.size[0]} x {job.size[1]} need up to {job.needed_bytes / 1e9:.3g} GB in "
+            f"{job.store.folder}; {job.free_bytes / 1e9:.3g} GB is free."
+        )
     if dry_run:
         return
-    if needed / 2 > free and not store.exists():
-        raise VggdError(
-            "That will not fit, even compressed. Give an --output on a larger disk, or a smaller --resolution."
-        )
+    device = device or default_device_type()
+    if device == "cuda":
+        device = f"cuda:{os.environ.get('LOCAL_RANK', '0')}"
+    written, skipped = job.run(model, choose_device(device), float32, show=rank == 0)
+    who = f"Rank {rank}: " if ranks > 1 else ""
+    say(f"{who}Wrote {written:,} labels, and skipped {skipped:,} frames that could not be read.")
 
-    teacher_type = Metric3d if kind == "metric3d" else DepthAnything
-    teacher = teacher_type(model or teacher_type.default_model, choose_device(device))
-    store.begin(
-        Path(model).name if model and Path(model).exists() else model or teacher.default_model, teacher.revision, size
-    )
-    written, bad = 0, 0
 
-    def unlabelled(number: int) -> list[tuple[Shot, Photo]]:
-        shots = [shot for shot in drives.frame(number).shots if not store.path(shot).exists()]
-        return [(shot, read_image(shot, Window(shot.camera.size))) for shot in shots]
+def _masks(config: DataConfig, output: Path | None, overwrite: bool) -> None:
+    from vggd_ns.data.labels.masks import write_masks
+    from vggd_ns.data.sources.table import open_source
 
-    def photos() -> Iterator[tuple[Shot, Photo]]:
-        nonlocal bad
-        for _, found in progress(read_ahead(unlabelled, frames, workers=4), "Labelling frames", len(frames)):
-            if isinstance(found, BadFileError):
-                say(f"Skipping a frame. {found}")
-                bad += 1
-            else:
-                yield from found
-
-    waiting = photos()
-    while batch := list(islice(waiting, batch_size)):
-        focals = [float(shot.camera.focal[0, 0]) for shot, _ in batch]
-        for (shot, _), values in zip(batch, teacher([photo for _, photo in batch], focals, size)):
-            store.write(shot, values)
-        written += len(batch)
-    say(f"Wrote {written:,} labels, and skipped {bad:,} frames that could not be read.")
+    source = open_source(config)
+    own = source.root / "masks"
+    if output is None and not os.access(own if own.exists() else source.root, os.W_OK):
+        raise VggdError(f"{source.root} is read-only. Give a folder as --output, and later as --masks.")
+    shares = write_masks(source, output or own, overwrite)
+    for name, share in shares.items():
+        say(f"{name}: the body hides {share:.1%}" if share else f"{name}: no body")
+    if not shares:
+        say("The car does not drive far enough to tell its body from the street, so nothing is masked.")
+    use = "" if output is None else " Give the folder as --masks (ns-train: --pipeline.datamanager.masks)."
+    say(f"Wrote model-labelled masks to {output or own}. Look at them; black is hidden, and you may paint more.{use}")

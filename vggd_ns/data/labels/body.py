@@ -25,14 +25,22 @@ _SPACING = 0.7
 _MANY_FRAMES = 10
 _MOST_DRIVES = 8
 _PIXELS = 180 * 320
+_SHORTEST_SIDE = 48
 _RAYS, _STEPS = 360, 96
-_NARROWEST, _FOLLOWED = 12, 0.4
-"""A part of the body spans so many rays, and this share of its outline lies on still edges."""
+_NARROWEST = 12
+"""Rays that a part of the body spans, at least."""
+_FOLLOWED = 0.4
+"""The share of its outline that lies on still edges, at least."""
 _FAINT = 1.5
 """Grey levels a pixel: gradients below this are mostly noise."""
-_BIAS, _BEND, _MOTION, _DETAIL = 0.15, 0.06, 0.5, 0.12
-"""Against a full edge's 1 on a ray: the cost of any outline, of a step in or out, and of moving pixels behind the
-outline; and the worth of further still edges behind it."""
+_BIAS = 0.15
+"""What an outline costs on each ray, where a full edge under it earns 1."""
+_BEND = 0.06
+"""What a step in or out costs."""
+_MOTION = 0.05
+"""What each moving step behind the outline costs."""
+_DETAIL = 0.12
+"""What each further still edge behind it earns."""
 
 
 def driving_frames(drives: Sequence[Drive], count: int) -> list[Frame]:
@@ -62,7 +70,7 @@ def find_body(frames: Sequence[Frame], view: int) -> Bool[np.ndarray, "height wi
             photos.append(read_image(replace(shot, lens=None), Window(size)).astype(np.float32))
             usable.append(frame)
     body = np.zeros((height, width), np.uint8)
-    if len(photos) < FEWEST_FRAMES:
+    if len(photos) < FEWEST_FRAMES or min(size) < _SHORTEST_SIDE:
         return body > 0
 
     stillness, normals = _still_edges(np.stack(photos))
@@ -97,13 +105,13 @@ def _unexplained(frames: Sequence[Frame], view: int, normals: Float[np.ndarray, 
     """1 where no edge of the street could stay put. A skyline stays until the car turns, a kerb until it leaves."""
     shots = [frame.shots[view] for frame in frames]
     camera = shots[0].camera.resized(*normals.shape[1:])
-    rotations = np.stack([shot.camera.rotations[0].numpy() for shot in shots])
-    rays = camera.rays()[0].numpy() @ rotations[0]
-    world_up = frames[0].up
-    up = -rotations[0, :, 1] if world_up is None else world_up.numpy()
-    below_horizon = (-(rays @ (up @ rotations[0])) / 0.04 - 1).clip(0, 1)
     if len(shots) >= _MANY_FRAMES and _turns(shots):
         return np.ones(camera.size)
+    rotation = camera.rotations[0].numpy()
+    rays = camera.rays()[0].numpy() @ rotation
+    world_up = frames[0].up
+    up = -rotation[:, 1] if world_up is None else world_up.numpy()
+    below_horizon = (-(rays @ (up @ rotation)) / 0.04 - 1).clip(0, 1)
     course = _course(shots)
     flow = rays[..., :2] * course[2] - course[:2]
     crossing = np.abs(np.einsum("hwi,ihw->hw", flow, normals)) / (np.linalg.norm(flow, axis=-1) + 0.03)
@@ -151,13 +159,15 @@ def _outline(stillness: Map, motion: Map) -> Float[np.ndarray, " ray"]:
     places = ((0.5 + _border()[:, None] * reaches[:, None]) * [width, height] - 0.5).astype(np.float32)
 
     def along_rays(values: Map) -> Float[np.ndarray, "ray step"]:
-        return cv2.remap(values.astype(np.float32), places[..., 0], places[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+        return cv2.remap(
+            values.astype(np.float32), places[..., 0], places[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+        )
 
     def behind(values: Float[np.ndarray, "ray step"]) -> Float[np.ndarray, "ray step"]:
         return values[:, ::-1].cumsum(1)[:, ::-1]
 
     edges = along_rays(stillness)
-    gains = reaches * edges - _BIAS + _DETAIL * behind(edges * reaches) - _MOTION * behind(along_rays(motion)) / 10
+    gains = reaches * edges - _BIAS + _DETAIL * behind(edges * reaches) - _MOTION * behind(along_rays(motion))
     gains[:, -1] = 0  # No body on this ray.
     bends = _BEND * np.abs(np.subtract.outer(np.arange(_STEPS), np.arange(_STEPS)))
 

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Float32, UInt8
 
+from vggd_ns.geometry.resizing import Placement
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.hub import fetch
 
@@ -19,7 +20,9 @@ Photo = UInt8[np.ndarray, "height width 3"]
 Map = Float32[np.ndarray, "row column"]
 
 _REMEDY = "Or download it elsewhere, and give its path as --model."
-_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+_HALF_EXPORT = "onnx/model_fp16.onnx"
+_MEAN = np.array([0.485, 0.456, 0.406])
+_DEVIATION = np.array([0.229, 0.224, 0.225])
 
 
 def _need(package: str) -> Any:
@@ -44,8 +47,12 @@ class Metric3d:
     default_model = "onnx-community/metric3d-vit-large"
     _CANVAS = (616, 1064)
 
-    def __init__(self, model: str, device: torch.device) -> None:
-        runtime, path = _need("onnxruntime"), fetch(model, "onnx/model.onnx", _REMEDY)
+    def __init__(self, model: str, device: torch.device, half: bool = False) -> None:
+        """`half` takes the float16 export, where the model has one."""
+        runtime = _need("onnxruntime")
+        self.half = half and (model == self.default_model or (Path(model).expanduser() / _HALF_EXPORT).is_file())
+        remedy = f"{_REMEDY} --float32 takes the other export." if self.half else _REMEDY
+        path = fetch(model, _HALF_EXPORT if self.half else "onnx/model.onnx", remedy)
         provider = ("CUDAExecutionProvider", {"device_id": device.index or 0})
         try:
             self._session = runtime.InferenceSession(
@@ -67,23 +74,26 @@ class Metric3d:
         regions = []
         for canvas, photo, scale in zip(batch, photos, scales):
             height, width = (int(side * scale) for side in photo.shape[:2])
-            top, left = (self._CANVAS[0] - height) // 2, (self._CANVAS[1] - width) // 2
+            top, left = Placement(self._CANVAS, (height, width)).corner
             regions.append(np.s_[top : top + height, left : left + width])
             canvas[regions[-1]] = cv2.resize(photo, (width, height), interpolation=cv2.INTER_LINEAR)
-        inputs = {self._session.get_inputs()[0].name: np.ascontiguousarray(batch.transpose(0, 3, 1, 2))}
-        depths = self._session.run(None, inputs)[0].reshape(len(photos), *self._CANVAS)
-        return [
-            (cv2.resize(depth[region], size[::-1], interpolation=cv2.INTER_LINEAR) * (focal * scale / 1000)).clip(
-                0, 300
-            )
-            for depth, region, focal, scale in zip(depths, regions, focals, scales)
-        ]
+        pixels = self._session.get_inputs()[0]
+        kind = np.float16 if pixels.type == "tensor(float16)" else np.float32
+        outputs = self._session.run(None, {pixels.name: np.ascontiguousarray(batch.transpose(0, 3, 1, 2), kind)})
+        depths = outputs[0].astype(np.float32).reshape(len(photos), *self._CANVAS)
+        maps = []
+        for depth, region, focal, scale in zip(depths, regions, focals, scales):
+            resized = cv2.resize(depth[region], size[::-1], interpolation=cv2.INTER_LINEAR)
+            maps.append((resized * (focal * scale / 1000)).clip(0, 300))
+        return maps
 
 
 class DepthAnything:
     """Depth Anything V2 through transformers, without its image processor, which resizes otherwise than the makers."""
 
     default_model = "depth-anything/Depth-Anything-V2-Large-hf"
+    half = False
+    """Its makers run it in float32."""
 
     def __init__(self, model: str, device: torch.device) -> None:
         transformers = _need("transformers")
@@ -94,7 +104,9 @@ class DepthAnything:
         )
         if report["missing_keys"] or network.config.depth_estimation_type != "relative":
             raise VggdError(f"{path} is not a whole Depth Anything model of relative depth. Use {self.default_model}.")
-        self._network, self._device, self.revision = network.to(device).eval(), device, _revision(path)
+        self._network = network.to(device).eval()
+        self._device = device
+        self.revision = _revision(path)
 
     @torch.no_grad()
     def __call__(self, photos: Sequence[Photo], focals: Sequence[float], size: tuple[int, int]) -> list[Map]:

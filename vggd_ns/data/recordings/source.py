@@ -105,7 +105,15 @@ class DriveSource(ABC):
         self.masks = {name: mask for name, mask in found.items() if name in self.channels}
 
         self.drives = {
-            name: Drive(name, entry.times, entry.positions, entry.keys, entry.left_out, self._stretch(name), partial(self._frame, name))
+            name: Drive(
+                name,
+                entry.times,
+                entry.positions,
+                entry.keys,
+                entry.left_out,
+                self._stretch(name),
+                partial(self._frame, name),
+            )
             for name, entry in self._entries.items()
         }
         self._starts = [0, *accumulate(map(len, self.drives.values()))]
