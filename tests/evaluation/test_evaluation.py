@@ -9,9 +9,10 @@ from tests.tiny import SIZE, open_data
 from vggd_ns import Reconstructor, VggdError
 from vggd_ns.data.labels.store import LabelStore
 from vggd_ns.data.street import Street
-from vggd_ns.evaluation.benchmark import Benchmark
-from vggd_ns.evaluation.scoring import predict
+from vggd_ns.evaluation.benchmark import Benchmark, Request
+from vggd_ns.evaluation.scoring import predict, score
 from vggd_ns.metrics import scores as metrics
+from vggd_ns.rendering import Render
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -44,7 +45,7 @@ def test_pcc_equals_the_documented_formula_and_is_sensible_on_exact_disparity(de
     for shot in (shot for number in drives.frames_of_scene(None) for shot in drives.frame(number).shots):
         store.write(shot, 100 / street.see(shot.camera.resized(*size))[1])
     dataset = open_data(demo / "street", size, labels=tmp_path)
-    results = Benchmark(network, dataset, tmp_path, 0, "lidar").run()
+    results = Benchmark(Reconstructor.load(demo_run), dataset, tmp_path, 0).run()
 
     bins, pairs = dataset.for_scoring(), []
     for bin in map(bins.load, range(len(bins))):
@@ -61,13 +62,13 @@ def test_pcc_equals_the_documented_formula_and_is_sensible_on_exact_disparity(de
 
 
 @pytest.fixture
-def network(tiny_run):
-    return Reconstructor.load(tiny_run).network
+def model(tiny_run):
+    return Reconstructor.load(tiny_run)
 
 
-def test_a_stopped_evaluation_goes_on_and_never_mixes(network, street, tmp_path):
+def test_a_stopped_evaluation_goes_on_and_never_mixes(model, street, tmp_path):
     def benchmark(size=SIZE):
-        return Benchmark(network, open_data(street, size), tmp_path, 3, "lidar")
+        return Benchmark(model, open_data(street, size), tmp_path, 3)
 
     whole, stopped = benchmark().run(), benchmark()
     everything = stopped.remaining()
@@ -79,15 +80,15 @@ def test_a_stopped_evaluation_goes_on_and_never_mixes(network, street, tmp_path)
     assert benchmark().run() == whole and "pcc" not in whole
 
     stopped.score(everything[:2])
-    network.pixel_head.output.bias.data += 1e-3
+    model.network.pixel_head.output.bias.data += 1e-3
     assert benchmark().remaining() == everything
 
 
-def test_bad_bins_are_counted_beside_the_scores(network, own_street, tmp_path):
+def test_bad_bins_are_counted_beside_the_scores(model, own_street, tmp_path):
     dataset = open_data(own_street)
     path = dataset.source.val.frames_of(0)[0].shots[2].path
     path.write_bytes(path.read_bytes()[:900])
-    benchmark = Benchmark(network, dataset, tmp_path, 3, "lidar", picture_folder=tmp_path / "pictures")
+    benchmark = Benchmark(model, dataset, tmp_path, 3, Request(pictures=tmp_path / "pictures"))
     results = benchmark.run()
     assert (results["bins"], results["bins_skipped"]) == (len(dataset.source.val.bin_names) - 1, 1)
     rows = list(csv.DictReader((benchmark.folder / "bins.csv").read_text().splitlines()))
@@ -98,11 +99,35 @@ def test_bad_bins_are_counted_beside_the_scores(network, own_street, tmp_path):
         benchmark.run()
 
 
-def test_the_copy_baseline_equals_the_published_one_on_kitti(network, real_data):
-    from vggd_ns.evaluation.scoring import score
+def test_a_second_evaluation_of_the_same_thing_is_refused(model, street, tmp_path):
+    first, second = (Benchmark(model, open_data(street), tmp_path, 3) for _ in range(2))
+    with first.claimed(), pytest.raises(VggdError, match="Another process"):
+        second.run()
 
+
+def test_each_score_covers_the_views_that_it_names_however_they_are_batched(street, monkeypatch):
+    def mean_error(images, truth):
+        batches.append(len(images))
+        return (images - truth).abs().mean((1, 2, 3))
+
+    bin, batches = open_data(street).for_scoring().load(0), []
+    errors = torch.tensor([0.1, 0.01, 0.001]).repeat_interleave(6)[:, None, None, None]
+    drawn = Render(bin.target.images + errors, *torch.ones(2, 18, *SIZE))
+    expected = {
+        **{"psnr_start": 20, "psnr_end": 40, "psnr_input": 60, "psnr_novel": 30, "psnr": 40, "lpips_novel": 0.055},
+        "lpips_novel_copy": float((bin.novel.images - bin.context.images.repeat(2, 1, 1, 1)).abs().mean()),
+    }
+    for pixels, largest_batch in ((10**6, 6), (100, 1)):
+        monkeypatch.setattr("vggd_ns.evaluation.scoring._PIXELS_AT_ONCE", pixels)
+        batches.clear()
+        values = score(bin, drawn, mean_error).values
+        assert {name: values[name] for name in expected} == pytest.approx(expected, abs=1e-3)
+        assert max(batches) == largest_batch
+
+
+def test_the_copy_baseline_equals_the_published_one_on_kitti(model, real_data):
     bins, values = open_data(real_data / "kitti", (96, 320)).for_scoring(), []
-    drawn = predict(network, bins.load(0))
+    drawn = predict(model.network, bins.load(0))
     for bin in map(bins.load, range(len(bins))):
-        values.append(score(bin, drawn, lambda images, _: images.new_zeros(len(images))).values["psnr_novel_copy"])
+        values.append(score(bin, drawn, None).values["psnr_novel_copy"])
     assert np.mean(values) == pytest.approx(12.91, abs=0.03)

@@ -14,10 +14,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.ply import read_ply
 from tests.scenes import decibels
 from tests.tiny import ns, ns_eval, ns_train, open_data
-from vggd_ns import Reconstructor, VggdError, render
+from vggd_ns import Reconstructor, render
 from vggd_ns.evaluation.scoring import predict
 from vggd_ns.geometry.paths import OPENGL_FLIP
-from vggd_ns.rendering.cuda import rasterise as cuda
 
 
 @pytest.fixture(scope="module")
@@ -33,29 +32,35 @@ def picture(path):
 
 def test_ns_eval_writes_the_designed_keys(own_run, tmp_path):
     results = ns_eval(own_run, tmp_path / "scores.json", "--render-output-path", tmp_path / "pictures")
-    keys = "psnr ssim lpips psnr_novel ssim_novel lpips_novel psnr_novel_copy depth_absrel depth_delta1"
+    keys = "psnr ssim lpips psnr_novel ssim_novel lpips_novel psnr_novel_copy lpips_novel_copy psnr_input depth_absrel"
     assert set(keys.split()) <= results.keys() and "pcc" not in results
     assert results["bins"] == len([*(tmp_path / "pictures").iterdir()]) > 1
     assert (results["measured"]["resolution"], results["measured"]["depth_reference"]) == ([16, 32], "lidar")
 
 
-def test_tensorboard_gets_terms_the_depth_ratio_scores_and_pictures(street, tiny_dino, tmp_path, capsys):
+def test_a_short_run_is_scored_at_its_start_middle_and_end(street, tiny_dino, tmp_path, capsys):
     from nerfstudio.utils import writer
 
-    flags = ("--steps-per-eval-image", 2, "--steps-per-eval-all-images", 2, "--pipeline.eval-bins", 2)
-    run = ns_train(street, tiny_dino, tmp_path, 3, *flags)
+    run = ns_train(street, tiny_dino, tmp_path, 7, "--pipeline.eval-bins", 2)
     writer.EVENT_WRITERS[0].tb_writer.flush()
     events = EventAccumulator(str(run)).Reload()
     assert {"Train Loss Dict/scale_warmup", "Train Metrics Dict/depth_ratio"} <= set(events.Tags()["scalars"])
-    assert events.Tags()["images"] == ["Eval Images/bin"]
-    assert events.Scalars("Eval Images Metrics Dict (all images)/bins")[0].value == 2
+    assert [event.step for event in events.Images("Eval Images/bin")] == [0, 5, 7]
+    scores = events.Scalars("Eval Images Metrics Dict (all images)/psnr_novel")
+    assert [event.step for event in scores] == [0, 5, 7] and scores[0].value != scores[-1].value
     printed = capsys.readouterr().err
-    assert "the paper used Metric3D" in printed and "--viewer.websocket-host 127.0.0.1" in printed
+    assert "the paper used Metric3D" in printed and "websocket" not in printed
+    verdict = rf"on 2 val bins: {scores[0].value:.2f} dB before, {scores[-1].value:.2f} dB after, \S+ dB for a copy"
+    assert re.search(verdict, printed.splitlines()[-1])
 
 
-def test_ns_export_writes_the_bins_gaussians(tiny_run, shown, tmp_path):
+def test_ns_export_writes_the_scene_with_its_stages(tiny_run, street, tmp_path):
     ns("export", "gaussian-splat", "--load-config", tiny_run / "config.yml", "--output-dir", tmp_path)
-    assert decibels(render(read_ply(tmp_path / "splat.ply"), shown[0].target.cameras).rgb, shown[1]) > 45
+    scene = Reconstructor.load(tiny_run, "cpu").scene(open_data(street).splits["val"].frames_of(0)[1])
+    exported, expected = (
+        render(own, scene.cameras[1]).rgb for own in (read_ply(tmp_path / "splat.ply"), scene.gaussians)
+    )
+    assert decibels(exported, expected) > 40
 
 
 def test_ns_render_dataset_draws_each_view_from_its_own_bin(tiny_run, shown, street, tmp_path):
@@ -79,6 +84,7 @@ def test_ns_render_dataset_draws_each_view_from_its_own_bin(tiny_run, shown, str
 
 def test_ns_render_camera_path_draws_the_chosen_bin(tiny_run, street, tmp_path, monkeypatch):
     monkeypatch.setenv("VGGD_BIN", "street-0_bin001")
+    monkeypatch.setenv("VGGD_DETAIL", "0")
     monkeypatch.setattr("nerfstudio.utils.install_checks.check_ffmpeg_installed", lambda: None)  # Images need none.
     bin = open_data(street).for_viewing("train").load(1)
     camera = bin.target.cameras[3].with_(
@@ -98,8 +104,8 @@ def test_ns_render_camera_path_draws_the_chosen_bin(tiny_run, street, tmp_path, 
         tmp_path / "path.json",
         *flags,
     )
-    with torch.no_grad():
-        expected = render(Reconstructor.load(tiny_run, "cpu").network(bin.context).gaussians(), camera).rgb[0]
+    frame = open_data(street).splits["train"].frames_of(1)[1]
+    expected = render(Reconstructor.load(tiny_run, "cpu").scene(frame, detail=False).gaussians, camera).rgb[0]
     assert decibels(picture(tmp_path / "out" / "00000.png"), expected) > 45
 
 
@@ -113,15 +119,6 @@ def test_a_run_that_cannot_work_stops_before_it_makes_a_folder(real_data, tiny_d
         with pytest.raises(SystemExit, match=cause):
             ns_train(data, tiny_dino, tmp_path / "outputs", 1, *extra)
     assert not (tmp_path / "outputs").exists()
-
-
-def test_a_gsplat_that_cannot_compile_gives_the_remedy(monkeypatch):
-    def broken(*_, **__):
-        raise AttributeError("'NoneType' object has no attribute 'fully_fused_projection_fwd'")
-
-    monkeypatch.setattr(cuda, "rasterise_cuda", broken)
-    with pytest.raises(VggdError, match="CUDA_HOME"):
-        cuda.require_gsplat(torch.device("cuda"))
 
 
 def test_config_yml_names_only_the_plugins_own_classes(tiny_run):

@@ -1,155 +1,138 @@
-"""The three commands that users come for, as real processes, with the viewer in headless Chromium."""
+"""The viewer. Chromium is costly, so each of its two sessions does many things."""
 
-import io
 import json
-import os
-import shutil
-import socket
-import subprocess
+import re
 import sys
-import time
-from contextlib import contextmanager
-from pathlib import Path
+from unittest import mock
 
 import numpy as np
-import psutil
 import pytest
 import torch
-from PIL import Image
+from nerfstudio.cameras.cameras import Cameras as HostCameras
+from nerfstudio.cameras.cameras import CameraType
 
-from tests.ply import read_ply
-from tests.tiny import network_flags
-
-BROWSER_FLAGS = (
-    "--disable-gpu --enable-unsafe-swiftshader --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-
-
-def program(name):
-    return str(Path(sys.executable).with_name(name))
+from tests.plugin.browser import WINDOW, browser, serving, wait_for
+from tests.runs.stored import unpack
+from tests.tiny import open_data
+from vggd_ns import Gaussians, VggdError
+from vggd_ns.data.config import DataConfig
+from vggd_ns.plugin.viewer import lenses
+from vggd_ns.plugin.viewer.reels import open_reels
 
 
-@pytest.fixture(scope="module")
-def run(street, tiny_vggt, tmp_path_factory):
-    """The literal `ns-train vggd --data nuscenes`, then moved, so that the viewer opens a moved run."""
-    folder = tmp_path_factory.mktemp("user")
-    shutil.copytree(street, folder / "nuscenes")
-    small = [
-        "--max-num-iterations",
-        "2",
-        "--pipeline.datamanager.resolution",
-        "32",
-        "56",
-        "--training.bins-per-step",
-        "1",
-    ]
-    command = [program("ns-train"), "vggd", "--data", "nuscenes", *network_flags(tiny_vggt), *small]
-    trained = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert trained.returncode == 0, trained.stderr
-    assert torch.cuda.is_available() or "`ns-train vggd-lite` is made for a CPU" in trained.stderr
-    (run,) = folder.glob("outputs/nuscenes/vggd/*")
-    return run.rename(folder / "moved")
+def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
+    command = ["vggd", "view", "--data", real_data / "pandaset", "--no-detail", "--frame", 1]
+    with serving(command, "--port", tmp_path) as address, browser(address) as page:
+        page.shows("Gaussians, fitted to LiDAR")
+        page.shows("an input view")
+        assert not re.search("Pause Training|Train Speed|Train Cams|Export", page.text())
+        wait_for(lambda: page.picture().std() > 20, "the street")
+        seated = page.settled()
+        red, _, blue = seated[30:].transpose(2, 0, 1)
+        assert (blue > red + 100).mean() < 0.002, "a frustum crosses the road"
+
+        page.changes(lambda: page.drag(120), "a drag")
+        wait_for(lambda: page.control("Camera").input_value() == "(free)", "the camera to be left")
+        page.control("Camera").click()
+        page.page.get_by_role("option").first.click()
+        page.returns_to(seated, "the same camera again")
+
+        page.changes(lambda: page.enter("Photo", 100), "the photo", least=1)
+        assert np.abs(page.settled() - seated).mean() < 20 and page.page.get_by_alt_text("photo").is_visible()
+        page.enter("Photo", 0)
+        page.returns_to(seated, "the render alone")
+        page.changes(lambda: page.toggle("Show boxes"), "the boxes", least=0.3)
+        page.changes(lambda: page.toggle("Show LiDAR"), "the returns", least=0.5)
+        page.toggle("Show boxes"), page.toggle("Show LiDAR"), page.toggle("Fit to LiDAR")
+        wait_for(lambda: re.search(r"Gaussians\n", page.text()), "the cameras alone")
+
+        page.changes(lambda: page.toggle("Enable"), "Split Screen", least=10)
+        split = page.settled()
+        assert np.abs(split - seated)[:, :35].mean() < 8 < np.abs(split - seated)[:, 45:].mean()
+        page.toggle("Enable")
+        page.changes(lambda: page.toggle("Enable "), "the crop")
+        assert np.abs(page.settled() - seated)[-8:].mean() < 15, "the road lies within the box"
+        page.toggle("Enable ")
+
+        page.page.set_viewport_size({"width": 400, "height": WINDOW["height"]})
+        above_panel = {"x": 0, "y": 60, "width": 400, "height": 120}
+        wait_for(lambda: page.picture(above_panel).mean() > 60, "the scene in a narrow window")
 
 
-def test_ns_eval_opens_the_run_whose_checkpoint_holds_no_frozen_weights(run, tmp_path):
-    subprocess.run([program("ns-eval"), "--load-config", run / "config.yml"], cwd=tmp_path, check=True)
-    assert json.loads((tmp_path / "output.json").read_text())["results"]["psnr"] > 8
-    saved = torch.load(next(run.glob("nerfstudio_models/*.ckpt")), weights_only=True)["pipeline"]["weights"]
-    assert {name.split(".")[0] for name in saved} == {"neck", "pixel_head", "volume_head"}
+def test_ns_viewer_opens_a_run_of_the_first_release(tiny_dino, tmp_path, monkeypatch):
+    stored = unpack(tmp_path / "a {folder} <b>", tiny_dino, monkeypatch)
+    run = stored / "run"
+    open_data(stored / "street").splits["train"].frames_of(0)[1].shots[0].path.write_bytes(b"damaged")
+    data = set((stored / "street").rglob("*"))
+    command = ["ns-viewer", "--load-config", run / "config.yml"]
+    with serving(command, "--viewer.websocket-port", tmp_path) as address, browser(address) as page:
+        page.shows("with detail")
+        assert "street-1_bin000" in page.text() and not re.search("Pause Training|Train Speed", page.text())
+        page.choose("Camera", "CAM_BACK-end")
+        page.shows("a novel view")
+        page.choose("Split", "train")
+        page.shows("Error:")
+        page.enter("Bin", 1)
+        page.shows("A fit")
+        assert "Error:" not in page.text() and page.control("Camera").input_value() == "CAM_BACK-end"
+        wait_for(lambda: page.picture().mean() > 40, "the bin after the damaged one")
+
+        page.toggle("Detail")
+        wait_for(lambda: re.search(r"fitted to LiDAR\n", page.text()), "the scene without detail")
+        page.press("PLY")
+        saved = run / "exports" / "street-0_bin001-all-1.ply"
+        page.shows(f"Saved {saved}")
+        box = page.page.get_by_text("Saved ").bounding_box()
+        assert box["x"] + box["width"] <= WINDOW["width"] and len(Gaussians.load(saved)) > 500
+
+        page.open_tab("Export")
+        page.press("Generate Command")
+        page.shows("VGGD_BIN=street-0_bin001 VGGD_DETAIL=0 ns-export gaussian-splat")
+        page.press("Close")
+        page.open_tab("Render")
+        page.press("Add Keyframe")
+        page.changes(lambda: page.drag(40), "a drag", least=0.5)
+        page.press("Add Keyframe")
+        page.choose("Camera type", "Equirectangular")
+        page.changes(lambda: page.press("Preview Render"), "a panorama")
+        assert page.settled()[25:35].mean() > 40
+        page.press("Exit Render Preview")
+        page.press("Generate Command")
+        page.shows("VGGD_BIN=street-0_bin001 VGGD_DETAIL=0 ns-render camera-path")
+        assert "Error" not in page.page.text_content("body")
+    (path,) = run.glob("camera_paths/*.json")
+    assert json.loads(path.read_text())["camera_path"] and set((stored / "street").rglob("*")) == data
 
 
-def wait_for(condition, what, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2)
-    return result
+@pytest.mark.parametrize(("flags", "expected"), [([], "127.0.0.1"), (["--viewer.websocket-host=0.0.0.0"], "0.0.0.0")])
+def test_ns_viewer_serves_every_address_only_on_purpose(tiny_run, flags, expected):
+    from nerfstudio.scripts.viewer import run_viewer
+
+    command = ["ns-viewer", "--load-config", str(tiny_run / "config.yml"), *flags]
+    with mock.patch.object(sys, "argv", command), mock.patch.object(run_viewer, "_start_viewer") as start:
+        run_viewer.entrypoint()
+    assert start.call_args.args[0].viewer.websocket_host == expected
 
 
-@contextmanager
-def viewer(run):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    flags = ["--viewer.websocket-host", "127.0.0.1", "--viewer.websocket-port", str(port)]
-    with subprocess.Popen([program("ns-viewer"), "--load-config", run / "config.yml", *flags]) as process:
-        try:
-            listening = wait_for(
-                lambda: [c.laddr for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"],
-                "ns-viewer",
-            )
-            assert listening == [("127.0.0.1", port)]
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.kill()
+@pytest.mark.parametrize("kind", [CameraType.FISHEYE, CameraType.EQUIRECTANGULAR])
+def test_a_wide_lens_shows_each_direction_where_nerfstudios_rays_point(kind):
+    """Inside a sphere whose colour is its direction."""
+    torch.manual_seed(0)
+    directions = torch.nn.functional.normalize(torch.randn(6000, 3), dim=1)
+    centre, count = torch.tensor([3.0, -2, 1]), len(directions)
+    quats, scales = torch.eye(4)[:1].expand(count, 4), torch.full((count, 3), 0.45)
+    sphere = Gaussians(centre + 10 * directions, quats, scales, torch.full((count,), 0.9), (directions + 1) / 2)
+    pose = torch.cat([torch.linalg.qr(torch.randn(3, 3))[0], centre[:, None]], dim=1)
+    pose[:, 0] *= torch.linalg.det(pose[:, :3])
+    camera = HostCameras(pose[None], 32.0, 32.0, 32.0, 16.0, 64, 32, camera_type=kind)
+    drawn, rays = lenses.draw(sphere, camera), camera.generate_rays(0).directions
+    assert ((2 * drawn.rgb[0] / drawn.alpha - 1).permute(1, 2, 0) - rays).norm(dim=-1).mean() < 0.1
+    assert float((drawn.depth / drawn.alpha).median()) == pytest.approx(10, rel=0.06)
 
 
-@contextmanager
-def browser(address):
-    from playwright.sync_api import sync_playwright
-
-    executable = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if executable is None:
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        flags = [*BROWSER_FLAGS.split(), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        chromium = playwright.chromium.launch(
-            executable_path=executable, args=flags, chromium_sandbox=os.geteuid() != 0
-        )
-        page = chromium.new_page(viewport={"width": 900, "height": 700})
-        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
-        page.goto(address)
-        yield page
-        chromium.close()
-
-
-def test_the_viewers_controls_change_the_picture(run):
-    with viewer(run) as address, browser(address) as page:
-
-        def control(label):
-            return page.locator(f"xpath=//label[text()='{label}']/ancestor::div[.//input][1]//input").first
-
-        def choose(label, option):
-            control(label).click()
-            page.get_by_role("option", name=option, exact=True).click()
-
-        def picture():
-            shot = page.screenshot(clip={"x": 20, "y": 100, "width": 500, "height": 550})
-            return np.array(Image.open(io.BytesIO(shot)).convert("RGB").reduce(10), float)
-
-        def settled():
-            def still():
-                before = picture()
-                page.wait_for_timeout(700)
-                return np.abs(picture() - before).mean() < 0.1
-
-            wait_for(still, "the picture to settle")
-            return picture()
-
-        def changes(action, what, least=2):
-            before = settled()
-            action()
-            wait_for(lambda: np.abs(picture() - before).mean() > least, f"{what} to change the picture", 30)
-
-        def shows(text):
-            wait_for(lambda: text in control("Status").input_value(), text, 30)
-
-        shows("street-1_bin000")
-        # From the driver's seat, the sky is above and the grey road below.
-        wait_for(lambda: (seen := picture())[:15, 35:].mean() > seen[-10:, 35:].mean() + 30, "the driver's view", 30)
-        changes(lambda: page.get_by_role("slider").first.press("End"), "the slider")
-        changes(lambda: choose("Split", "train"), "the split")
-        shows("street-0_bin000")
-        assert control("Scene").input_value() == "street-0"
-        changes(lambda: choose("Camera", "CAM_BACK-end"), "the camera")
-        changes(lambda: control("Show cameras").click(), "hiding the frustums", least=0.3)
-        changes(lambda: choose("Gaussians", "volume"), "the volume alone")
-        changes(lambda: choose("Gaussians", "pixel"), "the pixels alone")
-        changes(lambda: choose("Output type", "depth"), "depth")
-        changes(lambda: choose("Output type", "accumulation"), "opacity")
-        page.get_by_role("button", name="Save PLY").click()
-        shows("Saved")
-        assert len(read_ply(run / "exports" / "street-0_bin000-pixel-1.ply")) == 6 * 32 * 56
-        control("Play").click()
-        shows("street-0_bin003")
+def test_one_frame_is_a_reel_and_a_frame_past_the_end_is_refused(real_data):
+    data = DataConfig(real_data / "rig" / "transforms.json")
+    (reel,), first = open_reels(data, None, 0)
+    assert first is reel and reel.length == 1 and len(reel.moment_at(0).views()) == 6
+    with pytest.raises(VggdError, match="frames 0 to 0"):
+        open_reels(data, None, 1)

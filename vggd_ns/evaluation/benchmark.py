@@ -2,87 +2,139 @@
 
 import csv
 import json
-import os
 import uuid
-import zlib
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from vggd_ns.data.dataset import Dataset
-from vggd_ns.data.loading import read_ahead
-from vggd_ns.evaluation.scoring import BinScore, predict, score, summarise
+from vggd_ns.evaluation import results as stored
+from vggd_ns.evaluation.scoring import NETWORK_ALONE, BinScore, draw_bins, score, summarise
+from vggd_ns.evaluation.stages import Stages
+from vggd_ns.geometry import Bin
 from vggd_ns.geometry.gaussians import Part
 from vggd_ns.metrics import scores as metrics
 from vggd_ns.metrics.perceptual import Lpips
-from vggd_ns.network import Vggd
 from vggd_ns.pictures import sheets
+from vggd_ns.reconstruction.reconstructor import Reconstructor
+from vggd_ns.rendering import Render
+from vggd_ns.runs.model_folder import checksum
+from vggd_ns.runs.plain import to_plain
+from vggd_ns.runs.seen import overlapping
 from vggd_ns.support.console import progress, say
-from vggd_ns.support.errors import BadFileError, VggdError
-from vggd_ns.support.files import atomic, digest, home, safe_name, write_json
+from vggd_ns.support.errors import VggdError
+from vggd_ns.support.files import atomic, digest, safe_name, write_json
+from vggd_ns.support.outputs import exclusive
 
 SUBSET_STRIDE, SUBSET_SIZE = 14, 2048
-RESULTS = "eval"
-"""The folder of a run that holds one folder for each evaluation."""
+_JOURNALS = "progress-*.jsonl"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What an evaluation is asked for. The defaults are the paper's benchmark."""
+
+    subset: bool = False
+    part: Part = "all"
+    stages: Stages = NETWORK_ALONE
+    fit: bool = False
+    """Whether scenes that the model has learned from may be scored."""
+    pictures: Path | None = None
+    """A folder for one picture of each bin."""
+    overwrite: bool = False
+    """Whether pictures in it may be replaced."""
+
+
+BENCHMARK = Request()
 
 
 class Benchmark:
     """One evaluation. Its folder is named for the weights, data and settings, so progress is never mixed."""
 
     def __init__(
-        self,
-        network: Vggd,
-        dataset: Dataset,
-        run: Path,
-        step: int,
-        depth_reference: str,
-        subset: bool = False,
-        part: Part = "all",
-        picture_folder: Path | None = None,
+        self, reconstructor: Reconstructor, dataset: Dataset, owner: Path, step: int, request: Request = BENCHMARK
     ) -> None:
-        """`step` and `depth_reference` are the training's, and go into the record."""
-        self.network, self.dataset, self.bins, self.picture_folder = (
-            network,
-            dataset,
-            dataset.for_scoring(),
-            picture_folder,
-        )
-        self.part: Part = part
-        self.numbers = range(len(self.bins))[::SUBSET_STRIDE][:SUBSET_SIZE] if subset else range(len(self.bins))
-        checksum = 0
-        for value in network.trained_state().values():
-            checksum = zlib.crc32(value.cpu().contiguous().numpy().data, checksum)
+        """`owner` is the run, or else the model folder, and `step` the one at which its weights were saved."""
+        self.reconstructor = reconstructor
+        self.dataset = dataset
+        self.request = request
+        self.bins = dataset.for_scoring()
+        self.numbers = range(len(self.bins))
+        if request.subset:
+            self.numbers = self.numbers[::SUBSET_STRIDE][:SUBSET_SIZE]
+        self.fitted = self._fitted_scenes()
+
+        network = reconstructor.network
+        weights = checksum(network.trained_state())
         self.measured = {
             "data": str(dataset.source.folder),
             "bin_source": dataset.source.bin_source,
             "split": dataset.source.split_rule,
-            "subset": subset,
+            "subset": request.subset,
+            "cameras": list(dataset.source.channels),
             "resolution": list(dataset.size),
-            "gaussians": part,
+            "gaussians": request.part,
+            "lidar": request.stages.lidar,
+            "detail": request.stages.detail,
             "masks": list(dataset.masks),
             "pcc_reference": dataset.disparity and dataset.disparity.description,
             "precision": str(network.config.dtype(network.device)).removeprefix("torch."),
             "notes": dataset.source.notes,
-            "weights_checksum": f"{checksum:08x}",
+            "weights_checksum": weights,
             "step": step,
-            "depth_reference": depth_reference,
+            "depth_reference": reconstructor.card.depth_reference,
+            "scenes_trained_on": None if reconstructor.card.trained_on is None else self.fitted,
         }
-        name = digest(self.measured, dataset.fingerprint, asdict(network.config), network.backbone.fingerprint)[:12]
-        self.folder = (run if os.access(run, os.W_OK) else home()) / RESULTS / name
+        name = digest(self.measured, dataset.fingerprint, to_plain(network.config), network.backbone.fingerprint)[:12]
+        self.folder = stored.folder_for(owner, weights) / name
+
+    def _fitted_scenes(self) -> list[str]:
+        """Those of the scored scenes that the model has learned from."""
+        scenes = {self.bins.split.bin_scenes[number] for number in self.numbers}
+        scored = [stretch for stretch in self.dataset.seen("val") if stretch.name in scenes]
+        fitted = overlapping(scored, self.reconstructor.card.trained_on or ())
+        unavoidable = overlapping(scored, self.dataset.seen("train"))  # A lone scene that is not split.
+        if not self.request.fit and (unasked := [name for name in fitted if name not in unavoidable]):
+            raise VggdError(
+                f"The model, or the one that it started from, was trained on {len(unasked)} of the {len(scored)} val "
+                f"scenes, such as {unasked[0]}, so their scores would show only a fit. Hold out other scenes with "
+                "--splits, or score these all the same with `vggd eval --fit`."
+            )
+        return fitted
+
+    def _is_fit(self, number: int) -> bool:
+        return self.bins.split.bin_scenes[number] in self.fitted
 
     def _picture(self, number: int) -> Path | None:
-        return self.picture_folder and self.picture_folder / f"{safe_name(self.bins.split.bin_names[number])}.png"
+        folder = self.request.pictures
+        return folder and folder / f"{safe_name(self.bins.split.bin_names[number])}.png"
+
+    def _title(self, number: int, own: BinScore) -> str:
+        marks = stored.marks(self.request.stages.lidar, self.request.stages.detail, self._is_fit(number))
+        return ", ".join([f"{self.bins.split.bin_names[number]}: {own.values['psnr_novel']:.2f} dB novel", *marks])
+
+    def _draw(self, numbers: Sequence[int]) -> Iterator[tuple[int, Bin, Render]]:
+        request, workers = self.request, self.dataset.config.workers
+        return draw_bins(self.reconstructor, self.bins, numbers, workers, request.part, request.stages)
 
     def _journal(self) -> dict[int, BinScore]:
         scores = {}
-        for path in self.folder.glob("progress-*.jsonl"):
+        for path in self.folder.glob(_JOURNALS):
             for line in path.read_bytes().splitlines():
                 with suppress(ValueError):  # A kill can tear the last line.
                     number, values, moments = json.loads(line)
                     scores[number] = BinScore(values, moments)
         return scores
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Refuse another evaluation that would write the same files."""
+        with ExitStack() as locks:
+            for folder in filter(None, (self.folder, self.request.pictures)):
+                locks.enter_context(exclusive(folder))
+            yield
 
     def remaining(self) -> list[int]:
         """The bins that no earlier, stopped evaluation has scored."""
@@ -90,58 +142,80 @@ class Benchmark:
         if self.dataset.disparity is not None:  # Their labels may have arrived since.
             done = {number: own for number, own in done.items() if own.pcc_moments is not None}
         wanted = {number: path for number in self.numbers if (path := self._picture(number)) is not None}
-        drawn = [path for path in wanted.values() if path.exists()]
-        if drawn and not any(self.folder.glob("progress-*.jsonl")):
-            raise VggdError(f"{drawn[0]} exists. Choose another --render-output-path.")
-        todo = [n for n in self.numbers if n not in done or (n in wanted and not wanted[n].exists())]
+        drawn = {number for number, path in wanted.items() if path.exists()}
+        if drawn and not self.request.overwrite and not any(self.folder.glob(_JOURNALS)):
+            raise VggdError(
+                f"{wanted[min(drawn)]} exists. Choose another --render-output-path, or use `vggd eval --overwrite`."
+            )
+        undrawn = wanted.keys() - drawn
+        todo = [number for number in self.numbers if number not in done or number in undrawn]
         if len(todo) < len(self.numbers):
             say(f"Going on after {len(self.numbers) - len(todo):,} of {len(self.numbers):,} bins.")
         return todo
 
     def score(self, numbers: Sequence[int], show_progress: bool = True) -> None:
         """Score some bins into the journal. Several processes may do so at once."""
-        lpips = Lpips(self.network.device)
+        lpips = Lpips(self.reconstructor.network.device)
         self.folder.mkdir(parents=True, exist_ok=True)
-        loaded = read_ahead(self.bins.load, numbers, self.dataset.config.workers)
-        with (self.folder / f"progress-{uuid.uuid4().hex[:8]}.jsonl").open("w", buffering=1) as journal:
-            for number, bin in progress(loaded, "Scoring bins", len(numbers), show=show_progress):
-                if isinstance(bin, BadFileError):
-                    say(f"Skipping {self.bins.split.bin_names[number]}. {bin}")
-                    continue
-                bin = bin.to(self.network.device)
-                drawn = predict(self.network, bin, self.part)
+        with (self.folder / _JOURNALS.replace("*", uuid.uuid4().hex[:8])).open("w", buffering=1) as journal:
+            for number, bin, drawn in progress(self._draw(numbers), "Scoring bins", len(numbers), show=show_progress):
                 own = score(bin, drawn, lpips)
                 if (path := self._picture(number)) is not None:
-                    sheets.save(sheets.comparison_sheet(bin, drawn), path)
-                if number == self.numbers[0]:
-                    sheets.save(sheets.comparison_sheet(bin, drawn), self.folder / "first-bin.png")
+                    sheets.save(sheets.comparison_sheet(bin, drawn, self._title(number, own)), path)
                 journal.write(json.dumps([number, own.values, own.pcc_moments]) + "\n")
 
     def finish(self) -> dict[str, Any]:
-        """Write scores.json and bins.csv, and return the results."""
+        """Write the scores, each bin's, and pictures of three, and return the results."""
         scores = self._journal()
         if not scores:
             raise VggdError(f"None of the {len(self.numbers)} val bins could be read. Mend the files named above.")
-        results = summarise(self.numbers, scores) | {"measured": self.measured}
+        results: dict[str, Any] = summarise(self.numbers, scores)
+        if self.fitted:
+            results["fit"] = True
+        results["measured"] = self.measured | {"views_checksum": self._views_checksum(sorted(scores))}
+        self._write_examples(scores)
         self._write_csv(scores)
-        write_json(self.folder / "scores.json", results)
-        for path in self.folder.glob("progress-*.jsonl"):
+        write_json(self.folder / stored.SCORES, results)
+        for path in self.folder.glob(_JOURNALS):
             path.unlink(missing_ok=True)
         say(f"Scored {results['bins']:,} bins and skipped {results['bins_skipped']:,}. Details: {self.folder}")
+        for caveat in stored.caveats(results):
+            say(caveat)
         return results
 
     def run(self) -> dict[str, Any]:
-        self.score(self.remaining())
-        return self.finish()
+        with self.claimed():
+            self.score(self.remaining())
+            return self.finish()
+
+    def _views_checksum(self, numbers: Sequence[int]) -> str:
+        """The same for two evaluations of the same pixels, wherever the data lies."""
+        dataset = self.dataset
+        names = [self.bins.split.bin_names[number] for number in numbers]
+        scenes = [(stretch.identity, stretch.first, stretch.last) for stretch in dataset.seen("val")]
+        masks = {name: digest(path.read_bytes()) for name, path in dataset.masks.items()}
+        return digest(dataset.source.version, scenes, names, dataset.config.bin_length, masks)[:12]
+
+    def _write_examples(self, scores: dict[int, BinScore]) -> None:
+        ranked = sorted(scores, key=lambda number: scores[number].values["psnr_novel"], reverse=True)
+        chosen = dict(zip(stored.EXAMPLES, (ranked[0], ranked[len(ranked) // 2], ranked[-1])))
+        for number, bin, drawn in self._draw(sorted(set(chosen.values()))):
+            picture = sheets.comparison_sheet(bin, drawn, self._title(number, scores[number]), brief=True)
+            for name in (name for name, own in chosen.items() if own == number):
+                sheets.save(picture, self.folder / f"{name}.png")
 
     def _write_csv(self, scores: dict[int, BinScore]) -> None:
         rows = []
         for number in self.numbers:
-            name, own = self.bins.split.bin_names[number], scores.get(number)
-            name = name if name[:1].isalnum() else f"'{name}"  # A spreadsheet would run a leading = + - or @.
-            rows.append({"bin": name, "status": "skipped" if own is None else "scored", **(own.values if own else {})})
-            if own is not None and own.pcc_moments is not None:
-                rows[-1]["pcc_of_bin"] = metrics.correlation([own.pcc_moments])
+            name = self.bins.split.bin_names[number]
+            if not name[:1].isalnum():  # A spreadsheet would run a leading = + - or @.
+                name = f"'{name}"
+            row: dict[str, object] = {"bin": name, "status": "skipped"}
+            if (own := scores.get(number)) is not None:
+                row |= {"status": "fit" if self._is_fit(number) else "scored", **own.values}
+                if own.pcc_moments is not None:
+                    row["pcc_of_bin"] = metrics.correlation([own.pcc_moments])
+            rows.append(row)
         with atomic(self.folder / "bins.csv") as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
             writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
             writer.writeheader()

@@ -1,23 +1,33 @@
 """One bin's scores, and the means of many."""
 
+import math
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
-from vggd_ns.geometry import Bin
+from vggd_ns.data.dataset import Bins
+from vggd_ns.data.loading import read_ahead
+from vggd_ns.evaluation.stages import Stages, predict_with_stages
+from vggd_ns.geometry import Bin, Views
 from vggd_ns.geometry.gaussians import Part
 from vggd_ns.metrics import scores as metrics
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
+from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.rendering import Render, render
-from vggd_ns.support.errors import VggdError
+from vggd_ns.support.console import say
+from vggd_ns.support.errors import BadFileError, VggdError
 
 PCC_POOL = 4
 """The benchmark takes one coefficient over this many consecutive bins."""
+NETWORK_ALONE = Stages(lidar=False, detail=False)
 _VIEWS_AT_ONCE = 6
+_PIXELS_AT_ONCE = 6 * 224 * 400
 
 
 @dataclass(frozen=True)
@@ -29,53 +39,106 @@ class BinScore:
 @torch.no_grad()
 def predict(network: Vggd, bin: Bin, part: Part = "all") -> Render:
     """A bin's target views from its centre frame."""
-    gaussians, cameras = network.eval()(bin.context).gaussians(part), bin.target.cameras
-    drawn = [
-        render(gaussians, cameras[first : first + _VIEWS_AT_ONCE]) for first in range(0, len(cameras), _VIEWS_AT_ONCE)
-    ]
-    rgb, depth, alpha = (torch.cat(maps) for maps in zip(*((own.rgb, own.depth, own.alpha) for own in drawn)))
-    return Render(rgb.clamp(0, 1), depth, alpha)
+    gaussians = network.eval()(bin.context).gaussians(part)
+    cameras = bin.target.cameras
+    firsts = range(0, len(cameras), _VIEWS_AT_ONCE)
+    drawn = [render(gaussians, cameras[first : first + _VIEWS_AT_ONCE]) for first in firsts]
+    return Render(
+        rgb=torch.cat([own.rgb for own in drawn]).clamp(0, 1),
+        depth=torch.cat([own.depth for own in drawn]),
+        alpha=torch.cat([own.alpha for own in drawn]),
+    )
+
+
+def draw_bins(
+    reconstructor: Reconstructor,
+    bins: Bins,
+    numbers: Iterable[int],
+    workers: int = 0,
+    part: Part = "all",
+    stages: Stages = NETWORK_ALONE,
+) -> Iterator[tuple[int, Bin, Render]]:
+    """Each bin that can be read, with its target views as the model draws them. The others are named and left out."""
+
+    def skip(number: int, error: BadFileError) -> None:
+        say(f"Skipping {bins.split.bin_names[number]}. {error}")
+
+    if stages != NETWORK_ALONE:
+        for number in numbers:
+            try:
+                yield number, *predict_with_stages(reconstructor, bins, number, stages)
+            except BadFileError as error:
+                skip(number, error)
+        return
+    for number, bin in read_ahead(bins.load, numbers, workers):
+        if isinstance(bin, BadFileError):
+            skip(number, bin)
+        else:
+            bin = bin.to(reconstructor.network.device)
+            yield number, bin, predict(reconstructor.network, bin, part)
+
+
+def _compare(
+    images: Float[Tensor, "view 3 height width"], truth: Views, lpips: Lpips | None, ssim: bool = True
+) -> dict[str, float]:
+    """Means over one frame's views. Large views go one at a time."""
+    count = max(_PIXELS_AT_ONCE // (truth.cameras.height * truth.cameras.width), 1)
+    by_view = defaultdict(list)
+    for ours, theirs, masks in zip(images.split(count), truth.images.split(count), truth.kept().split(count)):
+        ours, theirs = ours * masks[:, None], theirs * masks[:, None]
+        by_view["psnr"].append(metrics.psnr(ours, theirs, masks))
+        if ssim:
+            by_view["ssim"].append(metrics.ssim(ours, theirs, masks))
+        if lpips is not None:
+            by_view["lpips"].append(lpips(ours, theirs))
+    return {name: float(torch.cat(values).mean()) for name, values in by_view.items()}
+
+
+def _mean_of(frames: Sequence[dict[str, float]], suffix: str = "") -> dict[str, float]:
+    return {name + suffix: statistics.fmean(frame[name] for frame in frames) for name in frames[0]}
 
 
 @torch.no_grad()
-def score(bin: Bin, drawn: Render, lpips: Lpips) -> BinScore:
-    target, novel, masks = bin.target, len(bin.novel), bin.target.kept()
-    rgb, truth = drawn.rgb * masks[:, None], target.images * masks[:, None]
-    pairs = zip(rgb.split(_VIEWS_AT_ONCE), truth.split(_VIEWS_AT_ONCE))
-    by_view = {
-        "psnr": metrics.psnr(rgb, truth, masks),
-        "ssim": metrics.ssim(rgb, truth, masks),
-        "lpips": torch.cat([lpips(*pair) for pair in pairs]),
-    }
-    by_view |= {f"{name}_novel": values[:novel] for name, values in by_view.items()}
-    by_view["psnr_start"], by_view["psnr_end"] = by_view["psnr_novel"].chunk(2)
-    by_view["psnr_novel_copy"] = metrics.psnr(truth[novel:].repeat(2, 1, 1, 1), truth[:novel], masks[:novel])
-    values = {name: float(values.mean()) for name, values in by_view.items()}
+def score(bin: Bin, drawn: Render, lpips: Lpips | None) -> BinScore:
+    """`drawn` holds the views of `bin.target`. Without `lpips`, its scores are left out."""
+    frames = (bin.start, bin.end, bin.context)
+    start, end, context = (_compare(rgb, views, lpips) for rgb, views in zip(drawn.rgb.chunk(3), frames))
+    unchanged = bin.context.images * bin.context.kept()[:, None]
+    copies = [_compare(unchanged, views, lpips, ssim=False) for views in (bin.start, bin.end)]
+    values = _mean_of([start, end, context]) | _mean_of([start, end], "_novel")
+    values |= {"psnr_start": start["psnr"], "psnr_end": end["psnr"], "psnr_input": context["psnr"]}
+    values |= _mean_of(copies, "_novel_copy")
 
-    if target.lidar is not None and (
-        errors := metrics.depth_errors(drawn.depth[novel:], target.lidar[novel:], masks[novel:])
-    ):
-        values["depth_absrel"], values["depth_delta1"] = errors
-    if not torch.tensor(list(values.values())).isfinite().all():
+    if bin.context.lidar is not None:
+        *_, context_depth = drawn.depth.chunk(3)
+        if errors := metrics.depth_errors(context_depth, bin.context.lidar, bin.context.kept()):
+            values["depth_absrel"], values["depth_delta1"] = errors
+    if not all(map(math.isfinite, values.values())):
         raise VggdError(f"The scores of {bin.name} are not finite. The model has diverged; evaluate an earlier one.")
-    if target.disparity is None:
+
+    disparities = [views.disparity for views in frames if views.disparity is not None]
+    if len(disparities) < len(frames):
         return BinScore(values, None)
-    return BinScore(values, metrics.moments(drawn.depth[masks], metrics.relative_depth(target.disparity)[masks]))
+    masks = torch.cat([views.kept() for views in frames])
+    reference = metrics.relative_depth(torch.cat(disparities))
+    return BinScore(values, metrics.moments(drawn.depth[masks], reference[masks]))
 
 
 def summarise(numbers: Sequence[int], scores: Mapping[int, BinScore]) -> dict[str, float]:
     """Means over the bins of `numbers` that were scored, with the count behind each. Absent references give no key."""
-    columns, pools = defaultdict(list), defaultdict(list)
+    columns = defaultdict(list)
+    pools = defaultdict(list)
     for position, number in enumerate(numbers):
         if (own := scores.get(number)) is not None:
             for name, value in own.values.items():
                 columns[name].append(value)
             if own.pcc_moments is not None:
                 pools[position // PCC_POOL].append(own.pcc_moments)
+    scored = len(columns.get("psnr", ()))
     results = {name: statistics.fmean(values) for name, values in columns.items()}
     if pools:
         results["pcc"] = statistics.fmean(map(metrics.correlation, pools.values()))
         results["bins_with_disparity"] = sum(map(len, pools.values()))
     if "depth_absrel" in columns:
         results["bins_with_lidar"] = len(columns["depth_absrel"])
-    return results | {"bins": len(columns["psnr"]), "bins_skipped": len(numbers) - len(columns["psnr"])}
+    return results | {"bins": scored, "bins_skipped": len(numbers) - scored}

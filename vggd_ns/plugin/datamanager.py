@@ -18,10 +18,12 @@ from vggd_ns.data.config import AugmentationConfig, DataConfig
 from vggd_ns.data.dataset import Dataset, SplitName
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.paths import OPENGL_FLIP
+from vggd_ns.plugin.viewer.reels import SPLITS
 from vggd_ns.support.errors import exit_on_user_error
 from vggd_ns.support.files import safe_name
 
-SPLITS: tuple[SplitName, ...] = ("val", "train")
+UNIT_BOX = SceneBox(torch.tensor([[-1.0] * 3, [1.0] * 3]))
+"""nerfstudio asks for one, and nothing of ours reads it."""
 
 
 @dataclass
@@ -49,10 +51,13 @@ class TargetViews(InputDataset):
     """The target views of some bins, each in its bin's rig frame. Nothing is read until it is asked for."""
 
     def __init__(self, dataset: Dataset, split: SplitName, numbers: range) -> None:
-        self._bins, self._split, self._numbers = dataset.for_viewing(split), split, numbers
+        self._bins = dataset.for_viewing(split)
+        self._split = split
+        self._numbers = numbers
         self._views = dataset.view_names()
         self._load = lru_cache(maxsize=1)(self._bins.load)
-        self.scene_box, self.metadata = SceneBox(torch.tensor([[-1.0] * 3, [1.0] * 3])), {}
+        self.scene_box = UNIT_BOX
+        self.metadata = {}
 
     def __len__(self) -> int:
         return len(self._numbers) * len(self._views)
@@ -62,7 +67,8 @@ class TargetViews(InputDataset):
     def cameras(self) -> HostCameras:  # pyright: ignore[reportIncompatibleVariableOverride]
         ours = Cameras.cat([self._bins.cameras(number) for number in self._numbers])
         numbers = torch.tensor(self._numbers).repeat_interleave(len(self._views))[:, None]
-        (fx, fy), (cx, cy) = ours.focal.float().unbind(1), ours.principal_point.float().unbind(1)
+        fx, fy = ours.focal.float().unbind(1)
+        cx, cy = ours.principal_point.float().unbind(1)
         metadata = {"bin": numbers, "split": torch.full_like(numbers, SPLITS.index(self._split))}
         poses = (ours.camera_to_world @ OPENGL_FLIP)[:, :3].float()
         return HostCameras(poses, fx, fy, cx, cy, ours.width, ours.height, metadata=metadata)
@@ -85,19 +91,24 @@ class TargetViews(InputDataset):
 class VggdDataManager(DataManager):
     train_dataset: TargetViews  # pyright: ignore[reportIncompatibleVariableOverride]
 
-    def __init__(self, config: VggdDataManagerConfig, device: torch.device, test_mode: str = "val", **_: Any) -> None:
-        self.config, self.device, self.test_mode, self.world_size = config, device, test_mode, 1
+    def __init__(
+        self,
+        config: VggdDataManagerConfig,
+        device: torch.device,
+        test_mode: str = "val",
+        run_folder: Path = Path(),
+        **_: Any,
+    ) -> None:
+        self.config = config
+        self.device = device
+        self.test_mode = test_mode
+        self.world_size = 1
+        self._run_folder = run_folder
         self.dataset = dataset = Dataset(config)
-        views = {
-            name: TargetViews(dataset, name, range(len(dataset.splits[name].bin_names)))
-            for name in SPLITS
-            if dataset.splits[name].bin_names
-        }
-        self._shown: SplitName = "train" if "train" in views else "val"
-        self.train_dataset = views.get(self._shown) or TargetViews(
-            dataset, "val", range(0)
-        )  # With no bins, this says why.
-        self.eval_dataset = views.get("val")
+        counts = {name: len(dataset.splits[name].bin_names) for name in SPLITS}
+        self._shown: SplitName = "train" if counts["train"] else "val"
+        self.train_dataset = TargetViews(dataset, self._shown, range(counts[self._shown]))  # With no bins, it says why.
+        self.eval_dataset = TargetViews(dataset, "val", range(counts["val"])) if counts["val"] else None
         super().__init__()
 
     def setup_train(self) -> None:
@@ -114,7 +125,9 @@ class VggdDataManager(DataManager):
 
     def get_train_rays_per_batch(self) -> int:
         """The pixels of one bin's targets."""
-        return 3 * len(self.dataset.source.channels) * self.dataset.size[0] * self.dataset.size[1]
+        height, width = self.dataset.size
+        return len(self.dataset.view_names()) * height * width
 
     def get_datapath(self) -> Path:
-        return self.dataset.source.root
+        """Where the viewer keeps camera paths. A dataset is never written to."""
+        return self._run_folder

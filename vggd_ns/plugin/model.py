@@ -1,29 +1,29 @@
 """The network as a nerfstudio model: it shows one bin's Gaussians from any camera."""
 
-import sys
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import torch
 from nerfstudio.cameras.cameras import Cameras as HostCameras
-from nerfstudio.cameras.cameras import CameraType
-from nerfstudio.data.scene_box import OrientedBox, SceneBox
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import ModelConfig
 from nerfstudio.models.splatfacto import SplatfactoModel
 from torch import Tensor
 from tyro.conf import Suppress
 
-from vggd_ns.data.dataset import Dataset
-from vggd_ns.geometry import Cameras, Gaussians
-from vggd_ns.geometry.paths import OPENGL_FLIP
-from vggd_ns.geometry.rotations import rigid
-from vggd_ns.network import NetworkConfig, Vggd
-from vggd_ns.plugin.datamanager import SPLITS
+from vggd_ns.data.dataset import Dataset, SplitName
+from vggd_ns.geometry import Gaussians
+from vggd_ns.network import NetworkConfig
+from vggd_ns.plugin.datamanager import UNIT_BOX
+from vggd_ns.plugin.viewer import lenses
 from vggd_ns.plugin.viewer.panel import Panel
+from vggd_ns.plugin.viewer.reels import SPLITS
 from vggd_ns.plugin.viewer.stage import Stage
-from vggd_ns.rendering import render
-from vggd_ns.support.errors import VggdError, exit_on_user_error
+from vggd_ns.support.console import say
+from vggd_ns.support.errors import exit_on_user_error
 from vggd_ns.training.losses import LossConfig
 
 
@@ -45,68 +45,80 @@ class VggdModelConfig(ModelConfig):
 class VggdModel(SplatfactoModel):
     """Of Splatfacto it keeps only the type, which `ns-export gaussian-splat` and the viewer's depth test look for."""
 
-    def __init__(self, config: VggdModelConfig, dataset: Dataset, device: torch.device, seed: int) -> None:
-        super().__init__(config, scene_box=SceneBox(torch.tensor([[-1.0] * 3, [1.0] * 3])), num_train_data=1)
-        self.to(device)
-        # Private, so that the viewer does not search its thousand modules for controls.
-        self._network = Vggd.build(config.network, device, seed)
-        self._stage = Stage(self._network, dataset)
-        self._exported: tuple[Gaussians, dict[str, Tensor]] | None = None
-        self.panel = Panel(self._stage)
+    def __init__(self, config: VggdModelConfig, stage: Stage, exports: Path, dataset: Dataset | None = None) -> None:
+        """`exports` is where the viewer saves. `dataset` serves cameras that name their bin."""
+        super().__init__(config, scene_box=UNIT_BOX, num_train_data=1)
+        self.to(stage.reconstructor.network.device)
+        self.network = stage.reconstructor.network
+        self.panel = Panel(stage, exports)
+        self._stage = stage
+        self._dataset = dataset
+        self._of_bin = lru_cache(maxsize=1)(self._predict)
+        self._exported: dict[str, Tensor] | None = None
+        self._is_announced = False
+
+    def __dir__(self) -> list[str]:
+        """The viewer reads every attribute in search of controls, which would make the scene dozens of times."""
+        return ["panel"]
 
     def populate_modules(self) -> None:
         """Splatfacto's Gaussians are not made."""
 
-    @cached_property
-    def network(self) -> Vggd:
-        return self._network
-
     def forget_scene(self) -> None:
         self._stage.forget()
+        self._of_bin.cache_clear()
         self._exported = None
 
+    def _predict(self, split: SplitName, number: int) -> Gaussians:
+        """The benchmark's Gaussians: the network's own, from the cameras alone."""
+        assert self._dataset is not None
+        context = self._dataset.for_viewing(split).load(number).context
+        return self.network.eval()(context.to(self.network.device)).gaussians()
+
+    def _on_stage(self) -> Gaussians:
+        if not self.panel.is_open and not self._is_announced:
+            say(f"{self._stage.describe()}. VGGD_BIN chooses another bin.")
+            self._is_announced = True
+        return self._stage.scene().gaussians
+
     @property
+    def means(self) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """The viewer would send them all to the browser, for a hidden point cloud."""
+        return torch.zeros(0, 3) if self.panel.is_open else self.gauss_params["means"]
+
+    @property
+    @exit_on_user_error()
     def gauss_params(self) -> dict[str, Tensor]:  # pyright: ignore[reportIncompatibleVariableOverride]
-        """As Splatfacto holds them at SH degree 0. The host reads this dozens of times."""
-        gaussians = self._stage.gaussians()
-        if self._exported is None or self._exported[0] is not gaussians:
+        """As Splatfacto holds them at SH degree 0."""
+        if self._exported is None:
+            gaussians = self._on_stage()
             raw = replace(gaussians.unactivated(), colors=gaussians.colors.logit(eps=1e-6))
-            values = {"means": raw.means, "quats": raw.quats, "scales": raw.scales, "opacities": raw.opacities[:, None]}
-            self._exported = (
-                gaussians,
-                values | {"features_dc": raw.colors, "features_rest": raw.colors.new_zeros(len(raw), 0, 3)},
-            )
-        return self._exported[1]
+            self._exported = {
+                "means": raw.means,
+                "quats": raw.quats,
+                "scales": raw.scales,
+                "opacities": raw.opacities[:, None],
+                "features_dc": raw.colors,
+                "features_rest": raw.colors.new_zeros(len(raw), 0, 3),
+            }
+        return self._exported
 
     @torch.no_grad()
+    @exit_on_user_error()
     def get_outputs_for_camera(self, camera: HostCameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
-        # The viewer interrupts a render by raising from a trace function, which would leave the cache empty for ever.
-        trace = sys.gettrace()
-        sys.settrace(None)
-        try:
-            with exit_on_user_error():
-                if camera.metadata and "bin" in camera.metadata:
-                    self._stage.select(SPLITS[int(camera.metadata["split"])], int(camera.metadata["bin"]))
-                gaussians = self._stage.gaussians()
-                view = render(
-                    gaussians if obb_box is None else gaussians[obb_box.within(gaussians.means)], _ours(camera)
-                )
-        finally:
-            sys.settrace(trace)
-        return {
-            "rgb": view.rgb[0].permute(1, 2, 0).clamp(0, 1),
-            "depth": view.depth[0, ..., None],
-            "accumulation": view.alpha[0, ..., None],
-        }
+        if camera.metadata and "bin" in camera.metadata:  # ns-render dataset
+            gaussians = self._of_bin(SPLITS[int(camera.metadata["split"])], int(camera.metadata["bin"]))
+        else:
+            gaussians = self._on_stage()
+        if obb_box is not None:
+            gaussians = gaussians[obb_box.within(gaussians.means)]
+        drawn = lenses.draw(gaussians, camera)
+        rgb = drawn.rgb[0].permute(1, 2, 0)
+        alpha = drawn.alpha[0, ..., None]
+        if obb_box is not None and renderers.BACKGROUND_COLOR_OVERRIDE is not None:
+            rgb = rgb + (1 - alpha) * renderers.BACKGROUND_COLOR_OVERRIDE.to(rgb)
+        return {"rgb": rgb.clamp(0, 1), "depth": drawn.depth[0, ..., None], "accumulation": alpha}
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
         alpha = outputs["accumulation"]
         return torch.cat([outputs[output_name] / alpha.clamp(min=1e-10), alpha], dim=-1)
-
-
-def _ours(camera: HostCameras) -> Cameras:
-    if int(camera.camera_type) != CameraType.PERSPECTIVE.value:
-        raise VggdError("Only perspective cameras can be rendered. Choose that type for the camera path.")
-    pose = camera.camera_to_worlds.reshape(3, 4).double().cpu()
-    intrinsics = camera.get_intrinsics_matrices().reshape(3, 3)
-    return Cameras(intrinsics, rigid(pose[:, :3], pose[:, 3]) @ OPENGL_FLIP, int(camera.height), int(camera.width))

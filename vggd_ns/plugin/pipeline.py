@@ -1,4 +1,4 @@
-"""Joins data and model, loads weights strictly, and evaluates bin by bin."""
+"""Joins data and model, loads weights strictly, and hands evaluation to our own code."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,18 +9,26 @@ import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipelineConfig
 from tyro.conf import Suppress
 
-from vggd_ns.data.loading import read_ahead
-from vggd_ns.evaluation.benchmark import Benchmark
-from vggd_ns.evaluation.scoring import predict, score, summarise
+from vggd_ns.data.stretches import Stretch
+from vggd_ns.evaluation.benchmark import Benchmark, Request
+from vggd_ns.evaluation.watch import Watch
 from vggd_ns.metrics.perceptual import Lpips
-from vggd_ns.pictures import sheets
+from vggd_ns.network import Vggd
 from vggd_ns.plugin.datamanager import VggdDataManager, VggdDataManagerConfig
 from vggd_ns.plugin.model import VggdModel, VggdModelConfig
+from vggd_ns.plugin.viewer.reels import reels_of_bins
+from vggd_ns.plugin.viewer.stage import Look, Stage
+from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.rendering import require_gsplat
-from vggd_ns.runs import checkpoints
+from vggd_ns.runs import places
+from vggd_ns.runs.migrations import CHECKPOINT
+from vggd_ns.runs.model_folder import ModelCard, load_weights, read_card
+from vggd_ns.runs.plain import from_plain, to_plain
+from vggd_ns.runs.seen import joined
 from vggd_ns.support import ranks
 from vggd_ns.support.console import say
-from vggd_ns.support.errors import BadFileError, VggdError, exit_on_user_error
+from vggd_ns.support.devices import choose_device
+from vggd_ns.support.errors import VggdError, exit_on_user_error
 
 
 @dataclass
@@ -29,9 +37,11 @@ class VggdPipelineConfig(VanillaPipelineConfig):
     datamanager: VggdDataManagerConfig = field(default_factory=VggdDataManagerConfig)  # pyright: ignore[reportIncompatibleVariableOverride]
     model: VggdModelConfig = field(default_factory=VggdModelConfig)  # pyright: ignore[reportIncompatibleVariableOverride]
     eval_bins: int = 8
-    """Val bins, evenly spread and always the same, that are scored during training."""
+    """Val bins, evenly spread and always the same, that are scored during training. 0 scores none."""
     run_folder: Suppress[Path] = Path()
     seed: Suppress[int] = 0
+    backbone_checksum: Suppress[str | None] = None
+    """Of the backbone that the weights to be loaded were trained on."""
 
 
 class VggdPipeline(Pipeline):
@@ -43,12 +53,23 @@ class VggdPipeline(Pipeline):
         self, config: VggdPipelineConfig, device: str | torch.device, test_mode: str = "val", **_: Any
     ) -> None:
         super().__init__()
-        self.config, self.step, device = config, 0, torch.device(device)
+        self.config = config
+        self.step = 0
+        device = choose_device(device)
         require_gsplat(device)
-        self.datamanager = config.datamanager.setup(device=device, test_mode=test_mode)
+        self.datamanager = config.datamanager.setup(device=device, test_mode=test_mode, run_folder=config.run_folder)
+        dataset = self.datamanager.dataset
         if ranks.own() == 0:
-            say(self.datamanager.dataset.describe())
-        self._model = config.model.setup(dataset=self.datamanager.dataset, device=device, seed=config.seed)
+            say(dataset.describe())
+        # The settings are the user's own flags, or a config.yml, which nerfstudio has already run as code.
+        checksum = config.backbone_checksum
+        network = Vggd.build(config.model.network, device, config.seed, checksum=checksum, trust_code=True)
+        fingerprint = network.backbone.fingerprint
+        card = ModelCard(network.config, fingerprint, dataset.size, dataset.aspect, dataset.depth_reference, [])
+        self.reconstructor = Reconstructor(network, card)
+        is_training = test_mode == "val"
+        stage = Stage(self.reconstructor, reels_of_bins(dataset), Look.from_environment(detail=not is_training))
+        self._model = config.model.setup(stage=stage, dataset=dataset, exports=config.run_folder / "exports")
 
     @property
     def model(self) -> VggdModel:
@@ -58,54 +79,60 @@ class VggdPipeline(Pipeline):
     def lpips(self) -> Lpips:
         return Lpips(self.device)
 
+    @cached_property
+    def watch(self) -> Watch:
+        return Watch(self.reconstructor, self.datamanager.dataset, self.config.eval_bins)
+
     def saved_state(self) -> dict[str, Any]:
-        network = self.model.network
-        return {
-            "format": checkpoints.FORMAT,
+        network = self.reconstructor.network
+        state = {
             "backbone": network.backbone.fingerprint,
             "weights": network.trained_state(),
+            "trained_on": to_plain(self.reconstructor.card.trained_on),
         }
+        return CHECKPOINT.stamped(state)
 
     @exit_on_user_error()
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         source = f"The checkpoint of step {step}"
-        if loaded_state.get("format") != checkpoints.FORMAT:
-            raise VggdError(f"{source} is of another method or a later release. Check the path, or upgrade vggd_ns.")
-        self.model.network.load_trained_state(loaded_state["weights"], loaded_state["backbone"], source)
+        if "weights" not in loaded_state:
+            raise VggdError(f"{source} is of another method. Check the path.")
+        state = CHECKPOINT.upgraded(loaded_state, source)
+        self.reconstructor.network.load_trained_state(state["weights"], state["backbone"], source)
+        if state["trained_on"] is None:  # Format 1. Its run keeps its split.
+            self.note_training_scenes()
+        else:
+            self.reconstructor.card.trained_on = [from_plain(own, Stretch, source) for own in state["trained_on"]]
         self.model.forget_scene()
         self.step = step
 
-    def _watched(self) -> range:
-        count = len(self.datamanager.dataset.splits["val"].bin_names)
-        return range(0, count, -(-count // max(self.config.eval_bins, 1)))
+    def start_from(self, model: Path) -> None:
+        """Take a model folder's weights, and its record of the scenes that they learned from."""
+        load_weights(model, self.reconstructor.network, read_card(model))
+        trained_on = places.trained_on(model)
+        if trained_on is None and ranks.own() == 0:
+            say(f"It is not recorded which scenes {model} was trained on. A score of one will not be marked as a fit.")
+        self.reconstructor.card.trained_on = trained_on or []
+        self.model.forget_scene()
+
+    def note_training_scenes(self) -> None:
+        card = self.reconstructor.card
+        card.trained_on = joined(card.trained_on or (), self.datamanager.dataset.seen("train"))
 
     def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, float], dict[str, torch.Tensor]]:
-        """The first watched bin that can be read."""
-        for _, bin in read_ahead(self.datamanager.dataset.for_scoring().load, self._watched(), workers=0):
-            if not isinstance(bin, BadFileError):
-                bin = bin.to(self.device)
-                drawn = predict(self.model.network, bin)
-                sheet = torch.from_numpy(sheets.comparison_sheet(bin, drawn)) / 255
-                return score(bin, drawn, self.lpips).values | {"num_rays": drawn.depth.numel()}, {"bin": sheet}
-        return {"num_rays": 0}, {}
+        picture = self.watch.picture()
+        return {}, {} if picture is None else {"bin": torch.from_numpy(picture) / 255}
 
     @exit_on_user_error()
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False
     ) -> dict[str, Any]:
-        """Every val bin for ns-eval. In training, which gives a step, the ranks share the watched ones."""
-        network, dataset = self.model.network, self.datamanager.dataset
-        if step is None:
-            run = self.config.run_folder
-            return Benchmark(
-                network, dataset, run, self.step, dataset.depth_reference, picture_folder=output_path
-            ).run()
-        scores, numbers = {}, self._watched()
-        for number, bin in read_ahead(dataset.for_scoring().load, numbers[ranks.own() :: ranks.count()], workers=1):
-            if not isinstance(bin, BadFileError):
-                bin = bin.to(self.device)
-                scores[number] = score(bin, predict(network, bin), self.lpips)
-        return summarise(numbers, {number: own for part in ranks.gather(scores) for number, own in part.items()})
+        """Every val bin for ns-eval. In training, which gives a step, the watched ones."""
+        if step is not None:
+            # On a CPU, LPIPS of the watched bins would take longer than a hundred steps.
+            return self.watch.scores(self.lpips if self.device.type == "cuda" else None)
+        request = Request(pictures=output_path)
+        return Benchmark(self.reconstructor, self.datamanager.dataset, self.config.run_folder, self.step, request).run()
 
     def get_training_callbacks(self, training_callback_attributes: Any) -> list:
         return []

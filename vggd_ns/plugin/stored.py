@@ -2,6 +2,8 @@
 
 import dataclasses
 import typing
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -11,6 +13,8 @@ from vggd_ns.runs.plain import Plain, from_plain, to_plain
 from vggd_ns.support.errors import VggdError
 
 _NAMED = ("nerfstudio.", "vggd_ns.plugin.")
+
+_being_read = ContextVar("being_read", default=False)
 
 
 def _is_plain_data(kind: object) -> bool:
@@ -24,6 +28,22 @@ class _Dumper(yaml.Dumper):
 
 def dump(config: object) -> str:
     return yaml.dump(config, Dumper=_Dumper)
+
+
+def read(path: Path) -> Any:
+    """As nerfstudio does, so the file is as trusted as code."""
+    token = _being_read.set(True)
+    try:
+        return yaml.load(path.read_text("utf-8"), yaml.Loader)
+    except yaml.YAMLError as error:
+        raise VggdError(f"{path} is damaged: {' '.join(str(error).split())}. Copy it again from the run.") from None
+    finally:
+        _being_read.reset(token)
+
+
+def is_being_read() -> bool:
+    """Whether `read` is at work, whose caller knows the path."""
+    return _being_read.get()
 
 
 def is_from_yaml(state: Plain) -> bool:

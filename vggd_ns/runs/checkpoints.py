@@ -13,8 +13,6 @@ from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import atomic
 
-FORMAT = 1
-
 
 def listed(folder: Path) -> dict[int, Path]:
     """By step, newest first. Stray files are ignored."""
@@ -37,7 +35,10 @@ def newest_whole(folder: Path) -> int:
         if _is_whole(path):
             return step
         say(f"Passing over {path}, which is damaged.")
-    raise VggdError(f"There is no whole checkpoint in {folder}. Give a run that has saved one, or copy it again.")
+    raise VggdError(
+        f"There is no whole checkpoint in {folder}. Give a run that has saved one, or copy it again. "
+        "`vggd eval`, `vggd view` and --load-model need only a run's `model` folder."
+    )
 
 
 def path_of(folder: Path, step: int) -> Path:

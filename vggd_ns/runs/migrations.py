@@ -50,8 +50,37 @@ def _merged(base: Plain, changes: Plain) -> Plain:
     return merged
 
 
-_NETWORK_CONSTANTS_OF_1: Plain = {}
+_NETWORK_CONSTANTS_OF_1: Plain = {
+    "bounds": {
+        "depth": [0.5, 200.0],
+        "pixel_shift": 4.0,
+        "pixel_slide": 0.25,
+        "pixel_sizes": [0.03, 0.45, 16.0],
+        "pixel_opacity_logit": 4.0,
+        "voxel_offset": 2.0,
+        "voxel_sizes": [0.005, 0.08, 2.0],
+        "voxel_opacity": 0.01,
+        "shell_distance": 400.0,
+        "shell_size": 0.7,
+        "shell_opacity": 0.95,
+        "color_margin": 0.01,
+    },
+    "neck": {
+        "road": {
+            "width": 0,
+            "layers": 2,
+            "usual_height": 1.7,
+            "least_slope": 0.01,
+            "most_tilt": 0.3,
+            "rig_reach": 10.0,
+        }
+    },
+    "pixel": {"depth_unit": 20.0},
+    "volume": {"image_stride": 4},
+}
 """What format 1 kept in code."""
+_DATA_OF_1: Plain = {"lone_scene": "both"}
+"""A stored run keeps its split."""
 
 
 def _network_to_2(network: Plain) -> Plain:
@@ -59,20 +88,31 @@ def _network_to_2(network: Plain) -> Plain:
 
 
 def _card_to_2(card: Plain) -> Plain:
-    return card | {"network": _network_to_2(card["network"])}
+    return card | {"network": _network_to_2(card["network"]), "trained_on": None}
+
+
+def _record_to_2(record: Plain) -> Plain:
+    return record | {"data": record["data"] | _DATA_OF_1, "scenes": None, "folder": None}
+
+
+def _checkpoint_to_2(state: Plain) -> Plain:
+    return state | {"trained_on": None}
 
 
 def _settings_to_2(settings: Plain) -> Plain:
-    return _merged(settings, {"model": {"network": _network_to_2(settings["model"]["network"])}})
+    model = _merged(settings["model"], {"network": _network_to_2(settings["model"]["network"])})
+    if model["loss"]["scale_warmup"]["steps"] == 10**9:  # It stood for the whole run.
+        model = _merged(model, {"loss": {"scale_warmup": {"steps": None}}})
+    return settings | {"model": model, "datamanager": settings["datamanager"] | _DATA_OF_1}
 
 
 CARD = Format((_card_to_2,))
 """A model folder's config.json."""
-RECORD = Format(())
+RECORD = Format((_record_to_2,))
 """run.json."""
 SETTINGS = Format((_settings_to_2,))
 """config.yml, as the fields of its `trainer`, `pipeline`, `datamanager` and `model`."""
-CHECKPOINT = Format(())
+CHECKPOINT = Format((_checkpoint_to_2,))
 """A checkpoint's `pipeline` entry."""
 
 CLASSES_IN_SETTINGS_1 = (

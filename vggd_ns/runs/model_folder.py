@@ -1,11 +1,14 @@
 """The model folder: config.json and model.safetensors. It holds no frozen weights, no dataset's path and no code."""
 
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from safetensors.torch import save
+from torch import Tensor
 
+from vggd_ns.data.stretches import Stretch
 from vggd_ns.geometry.sizes import checked_size, size_for
 from vggd_ns.network.model import NetworkConfig, Vggd
 from vggd_ns.runs.migrations import CARD
@@ -16,6 +19,7 @@ from vggd_ns.support.hub import fetch, is_hub_id, open_weights
 
 FOLDER = "model"
 """Its name within a run."""
+WEIGHTS = "model.safetensors"
 BUNDLED = "bundled"
 """The name of the model that ships in the package."""
 
@@ -30,22 +34,22 @@ class ModelCard:
     image_aspect: float
     """Width over height of the training images before they were resized."""
     depth_reference: str
+    trained_on: list[Stretch] | None = None
+    """The scenes that it, and the model that it started from, learned from. Format 1 did not record them."""
 
     def size_for(self, aspect: float) -> tuple[int, int]:
         """The size that the model was trained at, or as many pixels in the shape of images that differ."""
         height, width = checked_size(self.resolution)
-        return (
-            (height, width)
-            if abs(aspect - self.image_aspect) < 0.05 * aspect
-            else checked_size(size_for(aspect, height * width))
-        )
+        if abs(aspect - self.image_aspect) < 0.05 * aspect:
+            return height, width
+        return checked_size(size_for(aspect, height * width))
 
 
 def save_model(folder: Path, network: Vggd, card: ModelCard, step: int) -> None:
-    """The card stays the same through a run, so the pair is whole at every moment."""
+    """A run's card fits all of its weights, so the pair is whole at every moment."""
     write_json(folder / "config.json", CARD.stamped(to_plain(card)))
     state = {name: value.cpu().contiguous() for name, value in network.trained_state().items()}
-    with atomic(folder / "model.safetensors") as temporary:
+    with atomic(folder / WEIGHTS) as temporary:
         temporary.write_bytes(save(state, metadata={"step": str(step)}))
 
 
@@ -62,7 +66,7 @@ def find_model(source: str | Path) -> Path:
     if path.exists() or not is_hub_id(str(source)) or path.parent.is_dir():
         raise VggdError(f"There is no model at {source}. {remedy}")
     fetch(str(source), "config.json", remedy)
-    return fetch(str(source), "model.safetensors", remedy).parent
+    return fetch(str(source), WEIGHTS, remedy).parent
 
 
 def read_card(folder: Path) -> ModelCard:
@@ -70,16 +74,30 @@ def read_card(folder: Path) -> ModelCard:
     return from_plain(CARD.upgraded(read_json(path), path), ModelCard, path)
 
 
+def read_weights(folder: Path) -> tuple[dict[str, Tensor], int]:
+    """The trained tensors, and the step at which they were saved."""
+    with open_weights(fetch(str(folder), WEIGHTS, "Copy the whole model folder.")) as file:
+        state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return state, int((file.metadata() or {}).get("step", 0))
+
+
+def checksum(state: dict[str, Tensor]) -> str:
+    """The same for a network's trained state and for its file."""
+    total = 0
+    for name in sorted(state):
+        total = zlib.crc32(state[name].float().cpu().contiguous().numpy().data, total)
+    return f"{total:08x}"
+
+
 def load_weights(folder: Path, network: Vggd, card: ModelCard) -> int:
     """Returns the step at which they were saved."""
-    path = fetch(str(folder), "model.safetensors", "Copy the whole model folder.")
-    with open_weights(path) as file:
-        state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        network.load_trained_state(state, card.backbone_checksum, path)
-        return int((file.metadata() or {}).get("step", 0))
+    state, step = read_weights(folder)
+    network.load_trained_state(state, card.backbone_checksum, folder / WEIGHTS)
+    return step
 
 
-def load_model(folder: Path, device: torch.device) -> tuple[Vggd, ModelCard, int]:
+def load_model(folder: Path, device: torch.device, trust_code: bool = False) -> tuple[Vggd, ModelCard, int]:
+    """`trust_code` allows a backbone that the folder names by import path."""
     card = read_card(folder)
-    network = Vggd.build(card.network, device).eval()
+    network = Vggd.build(card.network, device, checksum=card.backbone_checksum, trust_code=trust_code).eval()
     return network, card, load_weights(folder, network, card)

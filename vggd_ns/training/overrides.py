@@ -1,6 +1,7 @@
 """The YAML files of `vggd train`: a method, and the ns-train settings that differ from its defaults."""
 
 import dataclasses
+import functools
 import math
 import typing
 from pathlib import Path
@@ -63,6 +64,25 @@ def read_settings(path: Path, including: tuple[Path, ...] = ()) -> Settings:
     base = settings.pop("base", None)
     inherited = {} if base is None else read_settings(find_file(str(base), path.parent), (*including, path.resolve()))
     return inherited | settings
+
+
+def flat_settings(config: object) -> dict[str, Any]:
+    """The fields of nested dataclasses, by dotted name."""
+    settings = {}
+    for field in dataclasses.fields(config):  # pyright: ignore[reportArgumentType]
+        value = getattr(config, field.name)
+        if field.name.startswith("_"):
+            continue
+        if dataclasses.is_dataclass(value):
+            settings |= {f"{field.name}.{name}": inner for name, inner in flat_settings(value).items()}
+        else:
+            settings[field.name] = value
+    return settings
+
+
+def set_setting(config: object, name: str, value: object) -> None:
+    *owners, last = name.split(".")
+    setattr(functools.reduce(getattr, owners, config), last, value)
 
 
 def apply_settings(config: Any, settings: Settings, source: Path) -> None:

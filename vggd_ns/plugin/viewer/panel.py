@@ -1,166 +1,231 @@
 """Our panel in nerfstudio's viewer."""
 
 import itertools
-import math
+import re
 import threading
 import time
+import traceback
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any, get_args
 
 from nerfstudio.viewer.viewer_elements import ViewerControl
+from torch import Tensor
 
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.gaussians import Part
-from vggd_ns.geometry.rotations import matrix_to_quaternion
-from vggd_ns.plugin.datamanager import SPLITS
-from vggd_ns.plugin.viewer.stage import Stage
+from vggd_ns.plugin.viewer import trimming
+from vggd_ns.plugin.viewer.overlays import Overlays
+from vggd_ns.plugin.viewer.painter import Painter
+from vggd_ns.plugin.viewer.photo import Photo
+from vggd_ns.plugin.viewer.reels import UNSPLIT, Reel
+from vggd_ns.plugin.viewer.seat import Seat
+from vggd_ns.plugin.viewer.stage import Look, Stage
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import safe_name
 
-_UNITS = 10.0
-"""The viewer's units in a metre."""
-_FRUSTUM = 0.15
-"""Metres."""
+FREE = "(free)"
+"""The camera's name once the user has moved away. Choosing the same one again is then a change."""
 _FRAMES_A_SECOND = 10
 
 
-def _field_of_view(camera: Cameras) -> float:
-    return 2 * math.atan(camera.height / 2 / float(camera.focal[0, 1]))
+def as_text(text: str) -> str:
+    """Markdown that shows the text as it is, and wraps within a long path. viser would run code in braces."""
+    escaped = re.sub(r"[^0-9A-Za-z ]", lambda match: f"&#{ord(match[0])};", text)
+    return f'<span style={{{{overflowWrap: "anywhere", fontSize: "0.85em"}}}}>{escaped}</span>'
 
 
 class Panel(ViewerControl):
     """nerfstudio finds this on the model and calls `_setup`. Colour, depth or opacity is its own Output type."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage, self._views = stage, stage.dataset.view_names()
+    def __init__(self, stage: Stage, exports: Path) -> None:
+        self.is_open = False
+        self._stage = stage
+        self._exports = exports
         self._changing = threading.RLock()
-        self._frustums: list[Any] = []
         self._slider: Any = None
+        self._photo: Photo | None = None
+        self._failure: str | None = None
 
     def _setup(self, viewer: Any) -> None:
         super()._setup(viewer)
-        viewer.config.max_num_display_images = 0  # Its own frustums are a centimetre wide, and of another bin.
-        gui, stage = self.viser_server.gui, self._stage
-        split, number = stage.place
-        scenes, seat = stage.dataset.splits[split].bin_scenes, self._views[len(stage.bin.novel)]
-        self._folder = gui.add_folder("VGGD", order=-1)
-        with self._folder:
-            splits = [name for name in SPLITS if stage.dataset.splits[name].bin_names]
-            self._split: Any = gui.add_dropdown("Split", splits, split, order=0)
-            self._scene: Any = gui.add_dropdown("Scene", list(dict.fromkeys(scenes)), scenes[number], order=1)
-            self._play = gui.add_checkbox("Play", False, order=3)
-            self._camera: Any = gui.add_dropdown("Camera", self._views, seat, order=4)
-            self._drawn = gui.add_checkbox("Show cameras", True, order=5)
-            self._part: Any = gui.add_dropdown("Gaussians", get_args(Part), order=6)
-            save = gui.add_button("Save PLY", order=7)
-            self._status = gui.add_text("Status", "", disabled=True, order=8)
-        self._listed = (split, scenes[number])
-        self._list_bins(number)
-        self._refresh()
-
-        for handle in (self._split, self._scene, self._part, self._drawn):
-            handle.on_update(self._reporting(self._refresh))
-        self._camera.on_update(self._reporting(self._jump))
-        save.on_click(self._reporting(self._save))
+        self.is_open = True
+        trimming.fit_controls(viewer)
+        if viewer.trainer is None:
+            self.end_training()
+        self._seat = Seat(self.viser_server, self._on_leave)
+        self._overlays = Overlays(self.viser_server.scene, self._stage, self._choose_camera)
+        self._add_controls()
         self.viser_server.on_client_connect(self._welcome)
+        self._guarded(self._refresh)
         threading.Thread(target=self._playback, daemon=True).start()
 
-    def _reporting(self, action: Callable[[], None]) -> Callable[[Any], None]:
-        def handler(_: Any) -> None:
-            try:
-                with self._changing:
-                    action()
-            except VggdError as error:
-                self._status.value = str(error)
+    def end_training(self) -> None:
+        if self.is_open:
+            trimming.hide_training_controls(self.viewer)
 
-        return handler
+    def _add_controls(self) -> None:
+        gui, look = self.viser_server.gui, self._stage.look
+        self._reel, position = self._stage.place
+        splits = list(dict.fromkeys(reel.split for reel in self._stage.reels))
+        self._folder = gui.add_folder("VGGD", order=-1)
+        with self._folder:
+            self._split: Any = gui.add_dropdown("Split", splits, self._reel.split, visible=len(splits) > 1, order=0)
+            self._scene: Any = gui.add_dropdown("Scene", list(self._reels_of_split()), self._reel.scene, order=1)
+            self._play = gui.add_checkbox("Play", False, hint="Leaves out detail while it plays", order=3)
+            self._status = gui.add_markdown("", order=4)
+            self._error = gui.add_markdown("", visible=False, order=5)
+            self._camera: Any = gui.add_dropdown("Camera", ["", FREE], order=6)
+            self._comparison = gui.add_markdown("", order=7)
+            self._wipe = gui.add_slider("Photo", 0, 100, 1, 0, hint="Lay the photo over this % of the view", order=8)
+            self._lidar = gui.add_checkbox("Fit to LiDAR", look.lidar, order=9)
+            self._detail = gui.add_checkbox("Detail", look.detail, order=10)
+            self._part: Any = gui.add_dropdown("Gaussians", get_args(Part), look.part, order=11)
+            self._cameras = gui.add_checkbox("Show cameras", False, order=12)
+            self._points = gui.add_checkbox("Show LiDAR", False, order=13)
+            self._boxes = gui.add_checkbox("Show boxes", False, order=14)
+            save = gui.add_button_group("Save", ("PLY", "SPZ", "HTML"), order=15)
+            self._saved = gui.add_markdown("", visible=False, order=16)
+        self._add_slider(position)
 
-    def _list_bins(self, current: int | None = None) -> None:
+        for handle in (self._split, self._scene, self._play, self._lidar, self._detail, self._part):
+            handle.on_update(self._handler(self._refresh))
+        for handle in (self._cameras, self._points, self._boxes):
+            handle.on_update(self._handler(self._draw_overlays))
+        self._camera.on_update(self._handler(self._change_seat))
+        self._wipe.on_update(self._handler(self.viewer._trigger_rerender))
+        save.on_click(self._handler(lambda: self._save(save.value.lower())))
+
+    def _add_slider(self, position: int) -> None:
         """A slider's range cannot change, so each scene gets a new slider."""
-        scenes = self._stage.dataset.splits[self._split.value].bin_scenes
-        self._numbers = [number for number, scene in enumerate(scenes) if scene == self._scene.value]
         if self._slider is not None:
             self._slider.remove()
+        last = self._reel.length - 1
+        label = "Frame" if self._reel.split == UNSPLIT else "Bin"
         with self._folder:
-            position, last = 0 if current is None else self._numbers.index(current), len(self._numbers) - 1
-            self._slider = self.viser_server.gui.add_slider(
-                "Bin", 0, max(last, 1), 1, position, disabled=not last, order=2
-            )
-        self._slider.on_update(self._reporting(self._refresh))
+            gui = self.viser_server.gui
+            self._slider = gui.add_slider(label, 0, max(last, 1), 1, position, visible=last > 0, order=2)
+        self._slider.on_update(self._handler(self._refresh))
+        self._play.visible = last > 0
+
+    def _handler(self, action: Callable[[], None]) -> Callable[[Any], None]:
+        """viser also calls it when we set a value ourselves, with no client."""
+        return lambda event: None if event.client_id is None else self._guarded(action)
+
+    def _guarded(self, action: Callable[[], None]) -> None:
+        try:
+            with self._changing:
+                action()
+        except Exception as error:
+            self._report(error)
+            self.viewer._trigger_rerender()
+
+    def _report(self, error: Exception) -> None:
+        """An error stays on show until the scene next changes."""
+        message = str(error) if isinstance(error, VggdError | OSError) else f"{type(error).__name__}: {error}"
+        if message != self._failure:
+            if not isinstance(error, VggdError | OSError):
+                traceback.print_exception(error)
+            self._failure = message
+            self._error.content = f"**Error:** {as_text(message)}"
+            self._error.visible = True
+
+    def _paused(self) -> AbstractContextManager:
+        """Neither training nor a render runs meanwhile."""
+        return self.viewer.train_lock or nullcontext()
+
+    def _reels_of_split(self) -> dict[str, Reel]:
+        return {reel.scene: reel for reel in self._stage.reels if reel.split == self._split.value}
 
     def _refresh(self) -> None:
         """Bring the stage in line with the controls."""
-        stage, split = self._stage, self._split.value
-        if split != self._listed[0]:
-            self._listed = (split, None)
-            scenes = list(dict.fromkeys(stage.dataset.splits[split].bin_scenes))
-            self._scene.options = scenes
-        if self._scene.value != self._listed[1]:
-            self._listed = (split, self._scene.value)
-            self._list_bins()
-        with self.viewer.train_lock or nullcontext():
-            stage.select(split, self._numbers[min(int(self._slider.value), len(self._numbers) - 1)])
-            stage.part = self._part.value
-            count = len(stage.gaussians())  # Here, so that the viewer does not take it for a slow render.
-        self._status.value = f"{stage.bin.name}: {count:,} Gaussians"
-        self._draw_cameras()
+        reels = self._reels_of_split()
+        if self._split.value != self._reel.split:
+            self._scene.options = list(reels)
+        if reels[self._scene.value] is not self._reel:
+            self._reel = reels[self._scene.value]
+            self._add_slider(0)
+        position = min(int(self._slider.value), self._reel.length - 1)
+        self._status.content = as_text(f"{self._reel.name_at(position)}: working")
+        self._error.visible = False
+        self._failure = None
+        self._photo = None
+        try:
+            with self._paused():
+                self._stage.select(self._reel, position)
+                self._stage.look = Look(
+                    self._lidar.value, self._detail.value and not self._play.value, self._part.value
+                )
+                description = self._stage.describe()  # Here, so that the viewer does not take it for a slow render.
+        except Exception:
+            self._status.content = as_text(f"{self._reel.name_at(position)}: not shown")
+            self._comparison.visible = False
+            self._overlays.clear()
+            raise
+        self._lidar.disabled = self._points.disabled = self._stage.moment.context.sweep is None
+        self._camera.options = [*self._stage.moment.views(), FREE]
+        self._change_seat()
+        self._status.content = as_text(description)
+
+    def _change_seat(self) -> None:
+        view = self._stage.moment.views().get(self._camera.value)
+        self._photo = None
+        self._seat.is_taken = view is not None
+        if view is not None:
+            with self._paused():
+                camera = self._stage.camera_of(view)
+            self._seat.take(camera)
+            with self._paused():
+                self._photo = Photo.of(self._stage, view)
+            self._comparison.content = f"{self._photo.thumbnail()}\n\n{as_text(self._photo.caption)}"
+        self._comparison.visible = self._wipe.visible = view is not None
+        self._draw_overlays()
         self.viewer._trigger_rerender()
 
-    def _draw_cameras(self) -> None:
-        bin, scene = self._stage.bin, self.viser_server.scene
-        for view in range(len(self._views)):
-            camera: Any = bin.target.cameras[view]
-            pose = {
-                "wxyz": matrix_to_quaternion(camera.rotations)[0].numpy(),
-                "position": camera.positions[0].numpy() * _UNITS,
-            }
-            if view == len(self._frustums):
-                color = (80, 170, 255) if view < len(bin.novel) else (255, 211, 105)
-                shape = (_field_of_view(camera), camera.width / camera.height, _FRUSTUM * _UNITS)
-                self._frustums.append(scene.add_camera_frustum(f"/vggd/{view}", *shape, color=color))
-                self._frustums[view].on_click(partial(self._choose_camera, self._views[view]))
-            visible = self._drawn.value and self._views[view] != self._camera.value  # From inside, it blocks the view.
-            for name, value in (pose | {"visible": visible}).items():
-                setattr(self._frustums[view], name, value)
-
-    def _jump(self) -> None:
-        self._draw_cameras()
-        for client in self.viser_server.get_clients().values():
-            self._seat(client)
-
-    def _choose_camera(self, name: str, _: Any) -> None:
+    def _choose_camera(self, name: str) -> None:
         self._camera.value = name
+        self._guarded(self._change_seat)
+
+    def _on_leave(self) -> None:
+        self._choose_camera(FREE)
+
+    def _draw_overlays(self) -> None:
+        self._overlays.clear()
+        with self._paused():
+            if self._cameras.value:
+                self._overlays.draw_cameras(self._camera.value)
+            if self._points.value:
+                self._overlays.draw_points()
+            if self._boxes.value:
+                self._overlays.draw_boxes()
 
     def _welcome(self, client: Any) -> None:
-        if (machine := self.viewer.render_statemachines.get(client.client_id)) is not None:
-            machine.target_fps = 15  # Its 30 would shrink a moving picture to a smudge on a CPU.
-        self._seat(client)
+        """viser holds a lock here that the other handlers need, so this takes none of ours."""
+        Painter(self.viewer, client, self._retouch, self._report).take_over()
+        trimming.prefix_commands(client, self._stage.environment)
+        self._seat.welcome(client)
 
-    def _seat(self, client: Any) -> None:
-        camera = self._stage.bin.target.cameras[self._views.index(self._camera.value)]
-        position, (_, down, forward) = camera.positions[0].numpy() * _UNITS, camera.rotations[0].numpy().T
-        with client.atomic():
-            client.camera.position = position
-            client.camera.look_at = position + 5 * _UNITS * forward
-            client.camera.up_direction = -down
-            client.camera.fov = _field_of_view(camera)
+    def _retouch(self, client: Any, rgb: Tensor, camera: Cameras) -> Tensor:
+        photo, share = self._photo, self._wipe.value / 100
+        return photo.over(rgb, camera, share) if photo is not None and share and self._seat.holds(client) else rgb
 
     def _playback(self) -> None:
         while True:
             time.sleep(1 / _FRAMES_A_SECOND)
             if self._play.value and self.viser_server.get_clients():
-                self._reporting(self._advance)(None)
+                self._guarded(self._advance)
 
     def _advance(self) -> None:
-        self._slider.value = (int(self._slider.value) + 1) % len(self._numbers)
+        self._slider.value = (int(self._slider.value) + 1) % self._reel.length
         self._refresh()
 
-    def _save(self) -> None:
-        stage, folder = self._stage, self.viewer.log_filename.parent / "exports"
-        paths = (folder / f"{safe_name(stage.bin.name)}-{stage.part}-{number}.ply" for number in itertools.count(1))
+    def _save(self, suffix: str) -> None:
+        stem = f"{safe_name(self._stage.moment.name)}-{self._stage.look.part}"
+        paths = (self._exports.absolute() / f"{stem}-{number}.{suffix}" for number in itertools.count(1))
         path = next(path for path in paths if not path.exists())
-        with self.viewer.train_lock or nullcontext():
-            stage.gaussians().save_ply(path)
-        self._status.value = f"Saved {path}"
+        with self._paused():
+            scene = self._stage.scene()
+        scene.gaussians.save(path)
+        self._saved.content = as_text(f"Saved {path}")
+        self._saved.visible = True

@@ -1,0 +1,133 @@
+"""A viewer as a real process, and its page in headless Chromium."""
+
+import io
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+BROWSER_FLAGS = (
+    "--disable-gpu --enable-unsafe-swiftshader --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+WINDOW = {"width": 800, "height": 480}
+CANVAS = {"x": 0, "y": 60, "width": 480, "height": 360}
+
+
+def program(name):
+    return str(Path(sys.executable).with_name(name))
+
+
+def wait_for(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.3)
+    return result
+
+
+@contextmanager
+def serving(command, port_flag, folder):
+    """Yields the address, which must be this machine's own."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    with subprocess.Popen([program(command[0]), *map(str, [*command[1:], port_flag, port])], cwd=folder) as process:
+
+        def listening():
+            assert process.poll() is None, f"{command[0]} has ended"
+            return [own.laddr for own in psutil.Process(process.pid).net_connections() if own.status == "LISTEN"]
+
+        try:
+            assert wait_for(listening, command[0]) == [("127.0.0.1", port)]
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+@contextmanager
+def browser(address):
+    from playwright.sync_api import sync_playwright
+
+    executable = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if executable is None:
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        flags = [*BROWSER_FLAGS.split(), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        chromium = playwright.chromium.launch(
+            executable_path=executable, args=flags, chromium_sandbox=os.geteuid() != 0
+        )
+        page = chromium.new_page(viewport=WINDOW)
+        page.set_default_timeout(120_000)
+        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        # Without a GPU, sixty frames a second would take the cores that the viewer needs.
+        page.add_init_script("window.requestAnimationFrame = (draw) => setTimeout(() => draw(performance.now()), 100)")
+        page.goto(address)
+        yield Page(page)
+        chromium.close()
+
+
+class Page:
+    def __init__(self, page):
+        self.page = page
+
+    def control(self, label):
+        row = f"//label[text()='{label}']/ancestor::div[.//input][1]"
+        return self.page.locator(f"xpath={row}//input[not(@type='hidden')]").first
+
+    def toggle(self, label):
+        self.control(label).click()
+
+    def choose(self, label, option):
+        self.control(label).click()
+        self.page.get_by_role("option", name=option, exact=True).click()
+
+    def enter(self, label, value):
+        self.control(label).fill(str(value))
+
+    def press(self, button):
+        self.page.get_by_role("button", name=button, exact=True).click()
+
+    def open_tab(self, name):
+        self.page.get_by_role("tab", name=name).click()
+
+    def text(self):
+        return self.page.inner_text("body")
+
+    def shows(self, text):
+        wait_for(lambda: text in self.text(), repr(text))
+
+    def drag(self, across):
+        self.page.mouse.move(200, 250)
+        self.page.mouse.down()
+        self.page.mouse.move(200 + across, 250, steps=3)
+        self.page.mouse.up()
+
+    def picture(self, clip=CANVAS):
+        shot = self.page.screenshot(clip=clip)
+        return np.array(Image.open(io.BytesIO(shot)).convert("RGB").reduce(6), float)
+
+    def settled(self):
+        def still():
+            before = self.picture()
+            self.page.wait_for_timeout(700)
+            return np.abs((after := self.picture()) - before).mean() < 0.1 and [after]
+
+        return wait_for(still, "the picture to settle")[0]
+
+    def changes(self, action, what, least=2):
+        before = self.settled()
+        action()
+        wait_for(lambda: np.abs(self.picture() - before).mean() > least, f"{what} to change the picture")
+
+    def returns_to(self, picture, what):
+        wait_for(lambda: np.abs(self.picture() - picture).mean() < 1.5, what)

@@ -1,0 +1,164 @@
+"""No setting is dropped or overridden without a word."""
+
+import json
+import shutil
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from tests.tiny import ns, ns_eval, same_weights, train_flags, weights_of
+from vggd_ns import VggdError
+from vggd_ns.plugin import stored
+from vggd_ns.plugin.launch import configure, train
+from vggd_ns.runs import claims
+from vggd_ns.runs.model_folder import read_card
+from vggd_ns.support import devices
+from vggd_ns.support.errors import exit_on_user_error
+
+NETWORK = "--pipeline.model.network."
+
+
+def configured(*flags, method="vggd-lite"):
+    config = configure({"method": method}, Path("street"), [str(flag) for flag in flags])
+    config.pipeline.datamanager.data = config.data
+    return config
+
+
+def settled(*flags, method="vggd-lite"):
+    """What a run would store, without training it."""
+    config = configured(*flags, "--machine.device-type", "cpu", method=method)
+    config.set_timestamp()
+    config.save_config()
+    claims.release(config.get_base_dir())
+    return stored.read(config.get_base_dir() / "config.yml")
+
+
+def test_flags_beside_load_config_take_effect_even_at_their_defaults(own_run):
+    """The run has no LPIPS, and the method's default has."""
+    usual = configured().pipeline.model.loss.lpips
+    flags = ("--max-num-iterations", 5, "--pipeline.model.loss.lpips", usual)
+    ns("train", "vggd-lite", "--load-config", own_run / "config.yml", *flags)
+    config = stored.read(own_run / "config.yml")
+    assert config.pipeline.model.loss.lpips == usual > 0 and config.pipeline.datamanager.resolution == (16, 32)
+    assert [path.name for path in own_run.glob("*/*.ckpt")] == ["step-000000004.ckpt"]
+
+
+@pytest.mark.parametrize(
+    ("method", "flags", "cause"),
+    [
+        ("vggd-lite", ["--timestamp", "other"], "--timestamp cannot change.*--load-dir"),
+        ("vggd-lite", ["--pipeline.datamanager.resolution", 24, 32], "resolution cannot change"),
+        ("vggd-lite", ["--load-model", "bundled"], "--load-model cannot change"),
+        ("vggd-lite", [f"{NETWORK}volume.width", 24], r"do not fit .*--pipeline.model.network.volume.width"),
+        ("vggd", [], "is a run of vggd-lite"),
+    ],
+)
+def test_flags_that_cannot_hold_beside_load_config_are_refused(own_run, method, flags, cause):
+    before = (own_run / "config.yml").read_bytes()
+    with pytest.raises(SystemExit, match=cause):
+        train(configured("--load-config", own_run / "config.yml", *flags, method=method))
+    assert (own_run / "config.yml").read_bytes() == before
+
+
+def test_load_dir_needs_no_other_flag_and_obeys_those_that_it_gets(tiny_run, street, tmp_path):
+    flags = ("--load-dir", tiny_run / "nerfstudio_models", "--output-dir", tmp_path, "--training.rate", 1e-5)
+    config, earlier = settled(*flags), stored.read(tiny_run / "config.yml")
+    assert config.pipeline.model == earlier.pipeline.model and config.pipeline.datamanager.data == street
+    assert config.training == replace(earlier.training, rate=1e-5) and config.max_num_iterations == 4
+
+
+def test_a_fine_tune_works_at_its_models_size_and_obeys_network_flags(tiny_run, street, tmp_path):
+    flags = ("--load-model", tiny_run, "--data", street, "--output-dir", tmp_path / "out")
+    with pytest.raises(SystemExit, match=r"do not fit .*neck.fused-width"):
+        settled(*flags, f"{NETWORK}neck.fused-width", 24)
+    assert not (tmp_path / "out").exists()
+    config, network = settled(*flags, f"{NETWORK}backbone.zoom", 2), read_card(tiny_run / "model").network
+    assert config.pipeline.model.network == replace(network, backbone=replace(network.backbone, zoom=2))
+    assert config.pipeline.datamanager.resolution == (16, 32)
+
+
+def test_a_model_that_names_code_is_fine_tuned_only_on_trust(own_run, street, tmp_path):
+    path = own_run / "model" / "config.json"
+    card = json.loads(path.read_text())
+    card["network"]["backbone"]["kind"] = "no_such_module:Backbone"
+    path.write_text(json.dumps(card))
+    with pytest.raises(SystemExit, match="trust-code"):
+        settled("--load-model", own_run, "--data", street, "--output-dir", tmp_path / "out")
+
+
+def test_vggd_backbone_yields_to_a_flag_and_to_another_kind(street, tiny_dino, tiny_vggt, tmp_path, monkeypatch):
+    def weights(*flags, method="vggd-lite"):
+        config = settled("--data", street, "--output-dir", tmp_path, *flags, method=method)
+        return config.pipeline.model.network.backbone.weights
+
+    twin = shutil.copy(tiny_dino, tmp_path / "twin.safetensors")
+    monkeypatch.setenv("VGGD_BACKBONE", str(twin))
+    assert weights() == str(twin) and weights(f"{NETWORK}backbone.weights", tiny_dino) == str(tiny_dino)
+    monkeypatch.setenv("VGGD_BACKBONE", str(tiny_vggt))
+    assert weights(method="vggd") == str(tiny_vggt) and weights().startswith("timm/")
+
+
+def test_a_config_yml_that_cannot_find_its_run_says_so(tiny_run, tmp_path, capsys):
+    from nerfstudio.utils.eval_utils import eval_setup
+
+    yaml.load((tiny_run / "config.yml").read_text(), yaml.Loader)
+    assert f"taken to be where it was trained, in {tiny_run}" in capsys.readouterr().err
+    eval_setup(Path(shutil.copy(tiny_run / "config.yml", tmp_path)))
+    assert "does not lie in a run's folder" in capsys.readouterr().err
+
+
+def test_commands_that_assume_one_scene_are_refused(tiny_run, tmp_path):
+    with pytest.raises(SystemExit, match=r"interpolate.*one bin.*camera-path"):
+        ns("render", "interpolate", "--load-config", tiny_run / "config.yml", "--output-path", tmp_path / "a.mp4")
+
+
+def test_no_command_drifts_to_the_cpu_beside_a_card_that_cannot_be_used(tiny_run, street, tmp_path, monkeypatch):
+    def old_driver():
+        raise RuntimeError("The NVIDIA driver on your system is too old. Update it.")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "init", old_driver)
+    monkeypatch.setattr(devices.torch.version, "cuda", "13.0")
+    with pytest.raises(SystemExit, match="driver"):
+        ns_eval(tiny_run, tmp_path / "scores.json")
+    with pytest.raises(SystemExit, match="driver"):
+        train(configured("--data", street, "--output-dir", tmp_path / "out"))
+    assert not [*tmp_path.iterdir()]
+
+
+def test_a_model_whose_checkpoints_were_deleted_is_never_replaced(own_run, tiny_run):
+    shutil.rmtree(own_run / "nerfstudio_models")
+    with pytest.raises(SystemExit, match=r"holds a trained model.*--load-model"):
+        train(configured("--load-config", own_run / "config.yml"))
+    assert same_weights(weights_of(own_run), weights_of(tiny_run))
+
+
+def test_of_two_trainings_in_one_folder_the_second_is_refused(street, tiny_dino, tmp_path):
+    first, second = (configured(*train_flags(street, tiny_dino, tmp_path, n, "--timestamp", "a")) for n in (1, 2))
+    first.save_config()
+    with pytest.raises(SystemExit, match="Another process"):
+        second.save_config()
+    claims.release(first.get_base_dir())
+    assert stored.read(first.get_base_dir() / "config.yml").max_num_iterations == 1
+
+
+def test_a_users_error_does_not_end_another_thread_in_silence():
+    raised = []
+
+    def work():
+        try:
+            with exit_on_user_error():
+                raise VggdError("bad")
+        except BaseException as error:
+            raised.append(type(error))
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    work()
+    assert raised == [VggdError, SystemExit]

@@ -1,0 +1,59 @@
+"""vggd view"""
+
+import threading
+from pathlib import Path
+
+
+def run(
+    data: Path,
+    model: str = "bundled",
+    scene: str | None = None,
+    frame: int = 0,
+    no_lidar: bool = False,
+    no_detail: bool = False,
+    output: Path = Path("exports"),
+    host: str = "127.0.0.1",
+    port: int | None = None,
+    device: str | None = None,
+    version: str | None = None,
+    masks: Path | None = None,
+    cameras: tuple[str, ...] = (),
+    odd_rig: bool = False,
+    trust_code: bool = False,
+) -> None:
+    """Look at any data with any model, in a browser. Ctrl-C ends it.
+
+    Args:
+        data: A dataset's folder, or a transforms.json of one frame.
+        model: A run, a model folder, a hub id or `bundled`.
+        scene: The drive to open at. By default the first val scene.
+        frame: The frame of it to open at, from 0.
+        no_lidar: Open with the fit to LiDAR switched off.
+        no_detail: Open with detail switched off, which is quicker.
+        output: The folder that the Save buttons write into.
+        host: The address to listen on. 0.0.0.0, which Docker needs, serves your data to anyone, with no password.
+        port: By default 7007, or else a free one.
+        device: cpu or cuda:N. By default a GPU, if there is one.
+        version: The dataset's folder of tables, if it has several.
+        masks: A folder of CHANNEL.png masks of the car's body.
+        cameras: The cameras to use, by name. By default all.
+        odd_rig: Accept cameras and motion that no car has.
+        trust_code: Import a backbone that the model folder names.
+    """
+    from vggd_ns.data.config import DataConfig
+    from vggd_ns.plugin.viewer.reels import open_reels
+    from vggd_ns.plugin.viewer.stage import Look, Stage
+    from vggd_ns.reconstruction.reconstructor import Reconstructor
+    from vggd_ns.rendering import require_gsplat
+    from vggd_ns.support.console import say
+
+    reels, first = open_reels(DataConfig(data, version, masks=masks, cameras=cameras, odd_rig=odd_rig), scene, frame)
+    reconstructor = Reconstructor.load(model, device, trust_code=trust_code)
+    require_gsplat(reconstructor.network.device)
+    stage = Stage(reconstructor, reels, Look(lidar=not no_lidar, detail=not no_detail))
+    stage.select(first, frame)
+
+    from vggd_ns.plugin.viewer.alone import open_viewer  # nerfstudio takes ten seconds to import
+
+    say(f"Open {open_viewer(stage, output, host, port)} in a browser. Ctrl-C ends the viewer.")
+    threading.Event().wait()

@@ -1,0 +1,47 @@
+"""Where evaluations are kept, and the words that must go with their scores."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from vggd_ns.support.files import home
+
+FOLDER, SCORES = "eval", "scores.json"
+EXAMPLES = ("best", "median", "worst")
+"""The bins that an evaluation keeps a picture of."""
+
+
+def folders_of(owner: Path, weights: str) -> tuple[Path, Path]:
+    """The folders that may hold evaluations of a run or a model: its own, and one named for its weights' checksum."""
+    return owner / FOLDER, home() / FOLDER / weights
+
+
+def folder_for(owner: Path, weights: str) -> Path:
+    """Nothing is written into the installed package or the hub's cache, or where it cannot be."""
+    owner = owner.resolve()
+    is_installed = owner.is_relative_to(Path(__file__).resolve().parents[1])
+    is_from_hub = owner.parent.name == "snapshots"
+    own, elsewhere = folders_of(owner, weights)
+    return elsewhere if is_installed or is_from_hub or not os.access(owner, os.W_OK) else own
+
+
+def marks(lidar: bool, detail: bool, fit: bool) -> list[str]:
+    """How a score differs from the benchmark's, in a word or two each."""
+    return [mark for mark, holds in {"with LiDAR": lidar, "with detail": detail, "a fit": fit}.items() if holds]
+
+
+def caveats(results: dict[str, Any]) -> list[str]:
+    """The same, in sentences."""
+    measured = results["measured"]
+    fitted = measured.get("scenes_trained_on")
+    sentences = []
+    if measured.get("lidar"):
+        sentences.append("Fitted to LiDAR, so this is not the benchmark. Depth is scored on withheld returns only.")
+    if measured.get("detail"):
+        sentences.append("With detail, and scored at the photos' own size, so this is not the benchmark.")
+    if fitted:
+        others = f" and {len(fitted) - 3} more" if len(fitted) > 3 else ""
+        sentences.append(f"These scores are a fit: the model was trained on {', '.join(fitted[:3])}{others}.")
+    elif fitted is None:
+        sentences.append("It is not recorded which scenes this model was trained on, so these scores may be a fit.")
+    return sentences

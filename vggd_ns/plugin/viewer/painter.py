@@ -1,0 +1,68 @@
+"""nerfstudio's render thread for one browser, made to outlive an error."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from nerfstudio.cameras.cameras import CameraType
+from nerfstudio.viewer.render_state_machine import RenderStateMachine
+from nerfstudio.viewer.utils import CameraState, get_camera
+from nerfstudio.viewer_legacy.server.viewer_utils import IOChangeException
+from torch import Tensor
+
+from vggd_ns.geometry import Cameras
+from vggd_ns.plugin.viewer.lenses import pinhole
+from vggd_ns.plugin.viewer.seat import UNITS
+
+OUTPUTS = ["rgb", "accumulation", "depth"]
+"""Split Screen opens with the last."""
+
+
+class Painter(RenderStateMachine):
+    def __init__(
+        self,
+        viewer: Any,
+        client: Any,
+        retouch: Callable[[Any, Tensor, Cameras], Tensor],
+        report: Callable[[Exception], None],
+    ) -> None:
+        """`retouch` may change a client's picture, and `report` hears of a frame that failed."""
+        super().__init__(viewer, UNITS, client)
+        self.target_fps = 15  # Its 30 would shrink a moving picture to a smudge on a CPU.
+        self._retouch = retouch
+        self._report = report
+
+    def take_over(self) -> None:
+        stock = self.viewer.render_statemachines[self.client.client_id]
+        self.viewer.render_statemachines[self.client.client_id] = self
+        stock.running = False
+        stock.next_action = None
+        stock.render_trigger.set()
+        self.start()
+
+    def check_interrupt(self, frame: Any, event: Any, arg: Any) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """nerfstudio would end a render at any line when the camera moves, and a scene would never be finished."""
+
+    def _render_img(self, camera_state: CameraState) -> dict[str, Any]:
+        try:
+            outputs = super()._render_img(camera_state)
+            if camera_state.camera_type == CameraType.PERSPECTIVE:
+                height, width, _ = outputs["rgb"].shape
+                camera = pinhole(get_camera(camera_state, height, width))
+                outputs["rgb"] = self._retouch(self.client, outputs["rgb"], camera)
+        except Exception as error:
+            self._fail(error)
+            raise IOChangeException from None  # The loop goes on to the next frame.
+        return outputs
+
+    def _send_output_to_viewer(self, outputs: dict[str, Any], static_render: bool = True) -> None:
+        self.output_keys = set(outputs)  # Else it would offer its depth buffer, which is of another size.
+        try:
+            super()._send_output_to_viewer(outputs, static_render)
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        """The last picture would pass for this one."""
+        self.client.scene.set_background_image(np.zeros((1, 1, 3), np.uint8))
+        self._report(error)
