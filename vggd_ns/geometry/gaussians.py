@@ -6,10 +6,17 @@ from pathlib import Path
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from vggd_ns.formats.ply import encode_ply
+from vggd_ns.formats.page import Viewpoint, write_page
+from vggd_ns.formats.ply import read_ply, write_ply
+from vggd_ns.formats.splats import SH_DC, Splats
+from vggd_ns.formats.spz import read_spz, write_spz
+from vggd_ns.geometry.cameras import Cameras
+from vggd_ns.geometry.paths import FACING_FORWARD
+from vggd_ns.geometry.rotations import invert, rotate_quaternions
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import atomic
 
@@ -17,8 +24,6 @@ MIN_ALPHA = 1 / 255
 """Renderers skip whatever is fainter than this."""
 
 Part = Literal["all", "pixel", "volume"]
-
-_SH_DC = 0.28209479177387814
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +37,12 @@ class Gaussians:
     colors: Float[Tensor, "gaussian 3"]
     origin: Float[Tensor, "3"] = field(default_factory=lambda: torch.zeros(3, dtype=torch.float64))
     """Float64. Zero unless the cameras are over 10 km from the world's origin."""
+    viewpoints: tuple[tuple[str, Cameras], ...] = ()
+    """The named cameras of `seen_by`."""
 
     def __post_init__(self) -> None:
-        n, shapes = len(self.means), [tuple(tensor.shape) for tensor in self.tensors]
+        n = len(self.means)
+        shapes = [tuple(tensor.shape) for tensor in self.tensors]
         if shapes != [(n, 3), (n, 4), (n, 3), (n,), (n, 3)]:
             raise VggdError(f"Gaussians need the shapes (N, 3), (N, 4), (N, 3), (N,), (N, 3), not {shapes}.")
 
@@ -50,7 +58,7 @@ class Gaussians:
             for part in parts
         ]
         means, quats, scales, opacities, colors = (torch.cat(group) for group in zip(*(p.tensors for p in aligned)))
-        return Gaussians(means, quats, scales, opacities, colors, origin)
+        return Gaussians(means, quats, scales, opacities, colors, origin, parts[0].viewpoints)
 
     @property
     def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
@@ -63,12 +71,16 @@ class Gaussians:
     def __len__(self) -> int:
         return len(self.means)
 
+    def __repr__(self) -> str:
+        around = f", around {tuple(self.origin.tolist())}" if self.origin.any() else ""
+        return f"Gaussians({len(self):,} on {self.device}{around})"
+
     def __getitem__(self, index: slice | Tensor) -> "Gaussians":
         return self.map(lambda tensor: tensor[index])
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Gaussians":
         means, quats, scales, opacities, colors = map(function, self.tensors)
-        return Gaussians(means, quats, scales, opacities, colors, self.origin)
+        return Gaussians(means, quats, scales, opacities, colors, self.origin, self.viewpoints)
 
     def to(self, device: torch.device | str) -> "Gaussians":
         return self.map(lambda tensor: tensor.to(device))
@@ -81,17 +93,91 @@ class Gaussians:
         """The values as 3DGS stores them: log scales, logit opacities, colours as the constant harmonic."""
         return replace(
             self,
-            quats=torch.nn.functional.normalize(self.quats, dim=-1),
+            quats=F.normalize(self.quats, dim=-1),
             scales=self.scales.abs().clamp(min=1e-12).log(),
             opacities=self.opacities.logit(eps=1e-6),
-            colors=(self.colors - 0.5) / _SH_DC,
+            colors=(self.colors - 0.5) / SH_DC,
         )
 
+    def seen_by(self, cameras: Cameras | Sequence[Cameras], names: Sequence[str] | None = None) -> "Gaussians":
+        """The same Gaussians, with the cameras at which their page opens. Both are in one world."""
+        groups = [cameras] if isinstance(cameras, Cameras) else cameras
+        singles = [group[view] for group in groups for view in range(len(group))]
+        names = [f"Camera {view + 1}" for view in range(len(singles))] if names is None else names
+        if len(names) != len(singles):
+            raise VggdError(f"Got {len(names)} names for {len(singles)} cameras. Give one for each.")
+        return replace(self, viewpoints=tuple(zip(map(str, names), singles)))
+
+    def in_viewer_axes(self) -> "Gaussians":
+        """From x forward and z up, as in a rig frame, to the axes that viewers assume of a PLY: y down, z forward."""
+        turn = invert(FACING_FORWARD)
+        return replace(
+            self,
+            means=self.means @ turn[:3, :3].T.to(self.means),
+            quats=rotate_quaternions(turn[:3, :3], self.quats),
+            origin=turn[:3, :3] @ self.origin,
+            viewpoints=tuple((name, camera.transformed(turn)) for name, camera in self.viewpoints),
+        )
+
+    def save(
+        self,
+        path: str | Path,
+        cameras: Cameras | Sequence[Cameras] | None = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        """Write a .ply, .spz or .html file, without the Gaussians that cannot show.
+
+        A page has a button for each of `cameras`, by default those that the Gaussians were reconstructed from.
+        """
+        path = Path(path)
+        suffix = path.suffix.lower()
+        if suffix not in (".ply", ".spz", ".html"):
+            raise VggdError(f"Cannot tell what to write to {path}. End its name in .ply, .spz or .html.")
+        with atomic(path) as temporary:
+            if suffix == ".html":
+                seen = self if cameras is None else self.seen_by(cameras, names)
+                write_page(temporary, self._splats(), seen._page_viewpoints(), path.stem)
+            else:
+                (write_ply if suffix == ".ply" else write_spz)(temporary, self._splats())
+
     def save_ply(self, path: str | Path) -> None:
-        """Write a standard 3DGS PLY, without the Gaussians that cannot show."""
-        stored = self[self.can_show()].unactivated().map(lambda tensor: tensor.detach().float().cpu())
+        """Write a standard 3DGS PLY, whatever the name ends in."""
         with atomic(Path(path)) as temporary:
-            temporary.write_bytes(encode_ply(*stored.tensors, origin=self.origin.tolist()))
+            write_ply(temporary, self._splats())
+
+    @staticmethod
+    def load(path: str | Path) -> "Gaussians":
+        """Read a .ply or .spz file, onto the CPU. Colours that change with the view are left out."""
+        path = Path(path)
+        read = {".ply": read_ply, ".spz": read_spz}.get(path.suffix.lower())
+        if read is None:
+            raise VggdError(f"Cannot load {path}. Give a .ply or .spz file.")
+        try:
+            splats = read(path)
+        except OSError as error:
+            raise VggdError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
+        means, quats, log_scales, logits, harmonics = map(torch.from_numpy, splats.arrays)
+        colors = (0.5 + SH_DC * harmonics).relu()
+        origin = torch.from_numpy(splats.origin)
+        return Gaussians(means, F.normalize(quats, dim=-1), log_scales.exp(), logits.sigmoid(), colors, origin)
+
+    def _splats(self) -> Splats:
+        shown = self.can_show() & self.colors.isfinite().all(-1) & self.quats.any(-1)
+        stored = self[shown].map(lambda tensor: tensor.detach().float()).unactivated().to("cpu")
+        means, quats, log_scales, logits, harmonics = (tensor.numpy() for tensor in stored.tensors)
+        return Splats(means, quats, log_scales, logits, harmonics, self.origin.cpu().numpy())
+
+    def _page_viewpoints(self) -> list[Viewpoint]:
+        return [
+            Viewpoint(
+                name,
+                camera.shifted(-self.origin).camera_to_world[0].tolist(),
+                tuple(camera.focal[0].tolist()),
+                tuple(camera.principal_point[0].tolist()),
+                camera.size,
+            )
+            for name, camera in self.viewpoints
+        ]
 
 
 @dataclass(frozen=True, eq=False)

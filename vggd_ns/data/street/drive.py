@@ -14,10 +14,9 @@ from vggd_ns.data.records import NUSCENES_CAMERAS
 from vggd_ns.data.sources.nuscenes.writer import Cloud, DriveWriter, Photo
 from vggd_ns.data.street.layout import OWN_LANE, Layout
 from vggd_ns.data.street.optics import Film, Light
-from vggd_ns.data.street.rigs import FACING_FORWARD
 from vggd_ns.data.street.world import World
 from vggd_ns.geometry import Cameras
-from vggd_ns.geometry.paths import motion
+from vggd_ns.geometry.paths import FACING_FORWARD, motion
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.support.console import progress
 

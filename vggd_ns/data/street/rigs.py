@@ -14,11 +14,9 @@ from vggd_ns.data.street.layout import OWN_LANE, Kind, Layout
 from vggd_ns.data.street.optics import Film, Light
 from vggd_ns.data.street.world import World
 from vggd_ns.geometry import Bin, Cameras, RigFrame, Views
-from vggd_ns.geometry.paths import motion
+from vggd_ns.geometry.paths import FACING_FORWARD, motion
 from vggd_ns.geometry.rotations import rigid
 
-FACING_FORWARD = torch.tensor([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], dtype=torch.float64)
-"""A camera's pose in the axes of its mount, which has x forward and z up."""
 FARTHEST = 170.0
 """The depth that is given to the sky, and to whatever is farther."""
 _KINDS: dict[Kind, float] = {"town": 32, "suburb": 32, "works": 12, "country": 14, "motorway": 10}
