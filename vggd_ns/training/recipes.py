@@ -62,7 +62,7 @@ def lite() -> Recipe:
             depth_error="relative",
             volume_color=0.03,
             volume_depth=0.002,
-            scale_warmup=ScaleWarmupConfig(weight=0.05, steps=10**9, max_share=1),
+            scale_warmup=ScaleWarmupConfig(weight=0.05, steps=None),
             views=6,
         ),
         training=TrainingConfig(bins_per_step=1, rate=2e-3, final_rate=2e-5, warmup_steps=50),
