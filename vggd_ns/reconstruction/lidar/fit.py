@@ -11,7 +11,7 @@ from torch import Tensor
 from vggd_ns.geometry import Gaussians, Reconstruction, Views
 from vggd_ns.reconstruction.ground import find_ground
 from vggd_ns.reconstruction.lidar.returns import NEAREST, seen_returns
-from vggd_ns.reconstruction.lidar.spreading import SKY, Likeness, spread
+from vggd_ns.reconstruction.lidar.spreading import Likeness, solidity, spread
 from vggd_ns.reconstruction.sight import NEAR, Sight
 
 Maps = Float[Tensor, "view height width"]
@@ -62,22 +62,16 @@ def _fitted_depth(
     fitted = []
     for view, returns in enumerate(seen):
         error = common + _typical(errors[view] - common)
-        calibrated = predicted[view] + error * _solidity(predicted[view])
+        calibrated = predicted[view] + error * solidity(predicted[view])
         if len(returns.pixels):
-            inputs = (predicted[view], views.images[view], features[view], views.cameras[view])
-            calibrated, _ = spread(*inputs, returns, ground, calibrated, likeness)
+            looks = (views.images[view], features[view])
+            calibrated = spread(predicted[view], calibrated, looks, views.cameras[view], returns, ground, likeness)
         fitted.append(calibrated)
     return torch.stack(fitted).clamp(math.log(NEAREST / 2), math.log(FARTHEST))
 
 
 def _typical(errors: Float[Tensor, " seen"]) -> Float[Tensor, ""]:
     return errors.median() * len(errors) / (len(errors) + _DOUBT) if len(errors) else errors.sum()
-
-
-def _solidity(log_depth: Tensor) -> Tensor:
-    """1 for a surface, and 0 for the sky."""
-    near, far = map(math.log, SKY)
-    return ((far - log_depth) / (far - near)).clamp(0, 1)
 
 
 def _leading_features(

@@ -21,16 +21,23 @@ Pairs = Float[Tensor, "proposal pixel"]
 SKY = (60.0, 120.0)
 """Metres of predicted depth over which a pixel goes from being a surface to being sky, which no correction moves."""
 _PROPOSALS = 12
+_SAME_DEPTH = 0.04
+"""In log depth."""
 _ON_GROUND = 0.2
 """Metres above the plane."""
 
 
 @dataclass(frozen=True)
 class Likeness:
-    """What each difference between a pixel and a return costs, in the logarithm of its proposal's weight."""
+    """What each difference between a pixel and a return costs, in the logarithm of its proposal's weight.
 
-    distance: float = 1.0
+    The values were fitted to withheld returns and to the exact depth of generated streets.
+    """
+
+    distance: float = 1.2
     """Of the logarithm of one plus the squared distance, in hundredths of a radian."""
+    upright: float = 0.5
+    """The share of a vertical distance that counts, off the ground. Poles and walls go on upward."""
     color: float = 5.0
     features: float = 1.0
     predicted: float = 3.0
@@ -39,51 +46,63 @@ class Likeness:
     """Of the difference between the proposal and the network's, in log depth."""
     buried: float = 10.0
     """Of how far beyond the ground the proposal lies, in log depth."""
+    sky: float = 1.0
+    """Added to `distance` where the network sees sky, so that a return from a wire moves little but the wire."""
     network: float = 10.0
     """The cost of the network's own proposal."""
-    relief: float = 0.5
-    """The share of the network's relief that a proposal off the ground keeps."""
+    relief: float = 20.0
+    """The squared distance at which a proposal off the ground keeps half of the network's relief."""
+    blur: float = 0.02
+    """How fast the median turns into a mean with the distance from the nearest return, which keeps streaks away."""
+
+
+def solidity(log_depth: Tensor) -> Tensor:
+    """1 for a surface, and 0 for the sky."""
+    near, far = map(math.log, SKY)
+    return ((far - log_depth) / (far - near)).clamp(0, 1)
 
 
 def spread(
     predicted: Map,
-    image: Float[Tensor, "3 height width"],
-    features: Float[Tensor, "channel height width"],
+    calibrated: Map,
+    looks: tuple[Float[Tensor, "3 height width"], Float[Tensor, "channel height width"]],
     camera: Cameras,
     returns: Returns,
     ground: Ground | None,
-    calibrated: Map,
     likeness: Likeness,
-) -> tuple[Map, Map]:
-    """Log depth, and the share of it that the returns decided. `predicted` and `calibrated` are log depths too."""
+) -> Map:
+    """Log depth, from the network's own and from that less its common error. `looks` are colours and features."""
     chosen = _neighbours(returns, camera.size)
-    at = returns.pixels[chosen]
 
     def difference(values: Map) -> Pairs:
-        return values.flatten() - values.flatten().take(at)
-
-    relief = difference(predicted)
-    proposals = returns.depth.log().take(chosen) + likeness.relief * relief
-    cost = likeness.predicted * relief.abs()
-    if ground is not None:
-        plane = -ground.disparity(camera)[0].clamp(min=1 / 300).log()
-        on_ground = ground.height(returns.points) < _ON_GROUND
-        lift = returns.depth.log() - plane.flatten()[returns.pixels]
-        on_ground &= lift.abs() < 0.7
-        proposals = torch.where(on_ground.take(chosen), plane.flatten() + lift.take(chosen), proposals)
-        buried = (proposals - plane.flatten() - lift.clamp(min=0).take(chosen)).relu()
-        cost = cost + likeness.buried * buried
+        return values.flatten() - values.flatten()[returns.pixels].take(chosen)
 
     rows, columns = torch.meshgrid(*(torch.arange(side).to(predicted) for side in camera.size), indexing="ij")
     unit = 0.01 * float(camera.focal.mean())
-    cost = cost + likeness.distance * (difference(rows / unit).square() + difference(columns / unit).square()).log1p()
-    cost = cost + likeness.color * sum(difference(channel).abs() for channel in image) / len(image)
+    down, across = difference(rows / unit).square(), difference(columns / unit).square()
+    squared = likeness.upright * down + across
+    relief = difference(predicted)
+    proposals = returns.depth.log().take(chosen) + relief * squared / (squared + likeness.relief)
+    cost = likeness.predicted * relief.abs()
+    if ground is not None:
+        plane = -ground.disparity(camera)[0].clamp(min=1 / 300).log().flatten()
+        lift = returns.depth.log() - plane[returns.pixels]
+        on_ground = ((ground.height(returns.points) < _ON_GROUND) & (lift.abs() < 0.7)).take(chosen)
+        lifts = lift.take(chosen)
+        proposals = torch.where(on_ground, plane + lifts, proposals)
+        squared = torch.where(on_ground, down + likeness.upright * across, squared)
+        cost = cost + likeness.buried * (proposals - plane - lifts.relu()).relu()
+
+    colors, features = looks
+    cost = cost + (likeness.distance + likeness.sky * (1 - solidity(predicted.flatten()))) * squared.log1p()
+    cost = cost + likeness.color / 3 * sum(difference(channel).abs() for channel in colors)
     cost = cost + likeness.features * sum(difference(channel).abs() for channel in features)
     cost = cost + likeness.surprise * (proposals - calibrated.flatten()).abs()
 
     proposals = torch.cat([proposals, calibrated.view(1, -1)])
     weights = (-torch.cat([cost, torch.zeros_like(cost[:1]) + likeness.network])).softmax(0)
-    return _median(proposals, weights).view(camera.size), 1 - weights[-1].view(camera.size)
+    width = _SAME_DEPTH + likeness.blur * (down + across).amin(0).sqrt()
+    return _median(proposals, weights, width).view(camera.size)
 
 
 def _neighbours(returns: Returns, size: tuple[int, int]) -> Int64[Tensor, "proposal pixel"]:
@@ -98,10 +117,10 @@ def _neighbours(returns: Returns, size: tuple[int, int]) -> Int64[Tensor, "propo
     return nearest.take((y * size[1] + x).long()).flatten(1)
 
 
-def _median(values: Pairs, weights: Pairs) -> Float[Tensor, " pixel"]:
+def _median(values: Pairs, weights: Pairs, width: Float[Tensor, " pixel"]) -> Float[Tensor, " pixel"]:
     """By reweighted means, which settle on the heaviest cluster and average within it."""
     middle = (values * weights).sum(0)
-    for width in (0.1, 0.05, 0.05):
+    for _ in range(3):
         own = weights / (width**2 + (values - middle).square())
         middle = (values * own).sum(0) / own.sum(0)
     return middle
