@@ -8,12 +8,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
+from tests.reconstruction.streets import truth
 from tests.scenes import decibels, random_pose, ring
-from tests.tiny import open_data
-from vggd_ns import Cameras, Reconstructor, VggdError, render
-from vggd_ns.data.reader import FrameReader
-from vggd_ns.data.sensors.images import Window
+from vggd_ns import Cameras, Reconstructor, VggdError, open_drives, render
 
 
 @pytest.fixture(scope="module")
@@ -22,21 +21,55 @@ def reconstructor(tiny_run):
 
 
 @pytest.mark.parametrize("reach", [50, 9e3, 5e6])
-def test_moving_the_world_moves_the_gaussians_with_it(reach, demo, demo_run):
-    reconstructor, world = Reconstructor.load(demo_run, "cpu"), random_pose(3, reach)
-    bin = open_data(demo / "street", reconstructor.card.resolution).for_viewing("val").load(0)
-    here = render(reconstructor(bin.context.images, bin.context.cameras), bin.target.cameras)
-    moved = reconstructor(bin.context.images, bin.context.cameras.transformed(world))
-    assert decibels(render(moved, bin.target.cameras.transformed(world)).rgb, here.rgb) > 45
+def test_moving_the_world_moves_the_gaussians_with_it(reach, reconstructor):
+    known, world = truth(), random_pose(3, reach)
+    cameras = known.cameras.transformed(known.ego.inverse())
+    targets = cameras.resized(16, 32).shifted(torch.tensor([1.0, 0.3, 0]))
+    here = render(reconstructor(known.images, cameras, detail=False), targets)
+    moved = reconstructor(known.images, cameras.transformed(world), detail=False)
+    assert decibels(render(moved, targets.transformed(world)).rgb, here.rgb) > 45
 
 
-def test_lists_of_mixed_sizes_and_types_give_the_same_scene(reconstructor, street):
-    frame = open_data(street).source.frame(0)
-    views, small = (FrameReader().read(frame, Window(size)) for size in ((72, 128), (54, 96)))
-    images = [(255 * views.images[0]).round().byte().numpy(), *small.images[1:]]
-    mixed = reconstructor(images, [views.cameras[0], small.cameras[1:]])
-    cameras = views.cameras.resized(16, 32)
-    assert decibels(render(mixed, cameras).rgb, render(reconstructor(views.images, views.cameras), cameras).rgb) > 35
+def test_points_in_a_far_world_lose_nothing(reconstructor):
+    known, offset = truth(), torch.tensor([4e6, 5e5, 30], dtype=torch.float64)
+    here = reconstructor(known.images, known.cameras, points=known.points, detail=False)
+    far = reconstructor(
+        known.images, known.cameras.shifted(offset), points=(known.points + offset).numpy(), detail=False
+    )
+    cameras = known.cameras.resized(16, 32)
+    assert decibels(render(far, cameras.shifted(offset)).rgb, render(here, cameras).rgb) > 40
+
+
+def test_every_way_to_give_a_frame_gives_the_same_scene(reconstructor, street):
+    frame = open_drives(street)["street-0"][0]
+    images, paths = torch.stack(frame.images), [shot.path for shot in frame.shots]
+    cameras = Cameras.cat(frame.cameras)
+
+    def drawn(*given, **more):
+        return render(reconstructor(*given, detail=False, **more), cameras.resized(16, 32)).rgb
+
+    expected = drawn(images, cameras)
+    for same in (
+        images[None],
+        images.numpy() / 255,
+        paths,
+        [str(path) for path in paths],
+        list(map(Image.open, paths)),
+    ):
+        assert decibels(drawn(same, cameras), expected) > 45
+    assert decibels(drawn(frame, lidar=False), expected) > 35
+    assert decibels(drawn(frame), drawn(images, cameras, points=frame.points)) > 30
+    smaller = torch.nn.functional.interpolate(images[1:] / 255, (54, 96), mode="bicubic", antialias=True)
+    assert decibels(drawn([images[0], *smaller], [cameras[0], cameras[1:].resized(54, 96)]), expected) > 35
+
+
+@pytest.mark.parametrize(
+    ("points", "cause"),
+    [(torch.rand(3, 500), r"\(N, 3\)"), (torch.rand(500, 3) + 5000, "median"), ("sweep.bin", "not an array")],
+)
+def test_bad_points_say_what_is_wrong(reconstructor, points, cause):
+    with pytest.raises(VggdError, match=cause):
+        reconstructor(torch.rand(3, 3, 32, 48), ring(3), points=points)
 
 
 def test_images_of_another_shape_are_not_squeezed(reconstructor):
@@ -51,6 +84,10 @@ def test_images_of_another_shape_are_not_squeezed(reconstructor):
         (torch.full((3, 3, 32, 48), torch.nan), ring(3), "finite"),
         (torch.rand(3, 32, 48, 3), ring(3), "channels first"),
         (torch.rand(2, 3, 32, 48), ring(3), "one for each"),
+        (torch.rand(2, 3, 3, 32, 48), ring(3), "batch of 2 frames"),
+        (torch.ones(3, 3, 32, 48).long(), ring(3), "range is unknown"),
+        (["absent.jpg"], ring(1), "absent.jpg"),
+        (torch.rand(3, 3, 32, 48), None, "must be a vggd_ns.Cameras"),
         (torch.rand(13, 3, 32, 48), ring(13), "1 to 12"),
         (
             torch.rand(3, 3, 32, 48),
@@ -79,7 +116,7 @@ def test_a_run_its_config_its_model_folder_and_a_hub_id_all_load(reconstructor, 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 2}, "upgrade"),
+        ({"format": 99}, "upgrade"),
         ({"resolution": "large"}, "damaged"),
         ({"backbone_checksum": "0"}, "other backbone weights"),
         ({"network": {"decoder": "direct"}}, "does not fit"),

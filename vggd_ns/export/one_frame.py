@@ -12,8 +12,9 @@ from vggd_ns.reconstruction.scene import Scene
 def write_scene(scene: Scene, frame: Frame, folder: Path, rig_frame: bool) -> Gaussians:
     """Write scene.ply, scene.html, preview.png and flythrough.mp4. Returns the Gaussians of the PLY."""
     gaussians = scene.gaussians[scene.gaussians.can_show()]
-    saved = gaussians if rig_frame else scene.rig.to_world(gaussians)
-    saved.save_ply(folder / "scene.ply")
+    saved = gaussians.in_viewer_axes() if rig_frame else scene.rig.to_world(gaussians)
+    saved.save(folder / "scene.ply")
+    gaussians.save(folder / "scene.html", scene.cameras, frame.names)
     photos = frame.reduced(TILE_SIDES[1]).images
     sheets.save(preview_sheet(gaussians, scene.cameras, frame.names, photos), folder / "preview.png")
     write_fly_through(gaussians, scene.cameras, folder / "flythrough.mp4")

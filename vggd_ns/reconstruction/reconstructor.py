@@ -45,7 +45,7 @@ class Reconstructor:
 
         `trust_code` lets a model run a backbone that it names by import path. `compile` uses torch.compile.
         """
-        network, card, _ = load_model(find_model(source), choose_device(device))
+        network, card, _ = load_model(find_model(source), choose_device(device), trust_code)
         if compile:
             network.compile_stages()
         return Reconstructor(network, card)
@@ -84,7 +84,9 @@ class Reconstructor:
             forward=forward,
             odd_rig=odd_rig,
         )
-        return scene.rig.to_world(scene.gaussians)
+        viewpoints = [camera.transformed(scene.rig.rig_to_world) for camera in scene.cameras]
+        names = images.names if isinstance(images, Frame) else None
+        return scene.rig.to_world(scene.gaussians).seen_by(viewpoints, names)
 
     def scene(
         self,

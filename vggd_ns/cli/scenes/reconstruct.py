@@ -83,5 +83,5 @@ def run(
     if rig_frame or saved.origin.any():
         origin = made.rig.rig_to_world[:3, 3] if rig_frame else saved.origin
         offset = ", ".join(f"{value:.3f}" for value in origin.tolist())
-        axes = "has the car's axes, and its origin is at" if rig_frame else "is relative to the offset"
+        axes = "has x to the right, y down and z ahead, from the origin" if rig_frame else "is relative to the offset"
         say(f"The PLY {axes} ({offset}) in the cameras' world.")

@@ -1,0 +1,124 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.reconstruction.streets import truth
+from tests.scenes import FACING_X, cloud, decibels, ring
+from vggd_ns import Cameras, Reconstructor, VggdError, open_drives, render
+from vggd_ns.geometry.paths import birds_eye, motion
+from vggd_ns.geometry.rotations import quaternion_to_matrix
+from vggd_ns.metrics.scores import psnr
+from vggd_ns.reconstruction.detail.cells import Quadtree, threshold_for
+from vggd_ns.reconstruction.detail.surfels import spanning
+from vggd_ns.rendering.recoloring import color_pull, pull_by_autograd
+
+GAINS = torch.tensor([[1, 1, 1], [0.7, 0.7, 0.7], [0.9, 0.8, 0.7], [0.6, 0.6, 0.65], [1, 1, 1], [0.8, 0.8, 0.8]])
+
+
+@pytest.fixture(scope="module")
+def reconstructor():
+    return Reconstructor.load(device="cpu")
+
+
+@pytest.fixture(scope="module")
+def scene(reconstructor):
+    """Of a street whose cameras each have another exposure."""
+    known = truth()
+    return reconstructor.scene(known.images / 255 * GAINS[..., None, None], known.cameras, points=known.points)
+
+
+def test_exposures_are_found_and_the_inputs_come_back_in_one_exposure(scene):
+    torch.testing.assert_close(scene.gains, GAINS, rtol=0.06, atol=0)
+    drawn = render(scene.rig.to_world(scene.gaussians), truth().cameras).rgb
+    assert decibels(drawn[0], truth().images[0] / 255) > 32 and decibels(drawn, truth().images / 255) > 26
+
+
+def test_a_moved_view_beats_the_unmoved_photos_and_has_no_hole(scene):
+    known = truth()
+    cameras = known.moved(motion(left=1, up=0.4))
+    drawn, expected = render(scene.rig.to_world(scene.gaussians), cameras), known.see(cameras)[0]
+    assert decibels(drawn.rgb, expected) > decibels(known.images / 255, expected) + 3
+    assert drawn.alpha.min() > 0.97
+
+
+def test_the_ground_under_the_car_is_closed(scene):
+    drawn = render(scene.gaussians, birds_eye(48, reach=1.5, altitude=0.5))
+    assert ((drawn.depth - 2.02).abs() < 0.4).float().mean() > 0.98 and drawn.rgb.mean(1).min() > 0.02
+
+
+@pytest.mark.parametrize("detail", [False, True])
+def test_a_grey_wall_shows_no_grid_at_four_times_the_working_size(reconstructor, detail):
+    height, width = reconstructor.card.resolution
+    camera = Cameras([[0.8 * width, 0, width / 2], [0, 0.8 * width, height / 2], [0, 0, 1]], FACING_X, height, width)
+    gaussians = reconstructor(torch.full((1, 3, height, width), 0.5), camera, detail=detail)
+    grey = render(gaussians, camera.resized(4 * height, 4 * width)).rgb[0, :, 16:-16, 16:-16].mean(0)
+    cells = torch.nn.functional.unfold(grey[None, None], 8, stride=8)[0]
+    assert ((cells.amax(0) - cells.amin(0)) / cells.mean(0)).quantile(0.99) < 0.01 and grey.std() / grey.mean() < 0.01
+
+
+@pytest.mark.parametrize("budget", [20_000, 60_000])
+def test_the_budget_is_kept_and_used(reconstructor, budget):
+    known = truth()
+    assert 0.8 * budget < len(reconstructor(known.images[:3], known.cameras[:3], budget=budget)) <= budget
+
+
+def test_an_impossible_budget_is_refused(reconstructor):
+    with pytest.raises(VggdError, match="20,000"):
+        reconstructor(truth().images, truth().cameras, budget=100)
+
+
+def test_the_cars_body_leaves_no_trace(reconstructor):
+    known, masks = truth(), torch.ones(1, 144, 256, dtype=torch.bool)
+    masks[:, 120:] = False
+    images = torch.where(masks[:, None], known.images[:1], torch.tensor([255, 0, 255]).byte()[:, None, None])
+    drawn = render(reconstructor(images, known.cameras[0], masks), known.cameras[0]).rgb[0]
+    assert (drawn[0] - drawn[1])[116:].max() < 0.3 and drawn[:, 124:].mean() > 0.03
+
+
+def test_cameras_of_mixed_shapes_each_get_their_photo_back(reconstructor):
+    known = truth()
+    upright = Cameras([[200, 0, 72], [0, 200, 100], [0, 0, 1]], known.cameras.camera_to_world[0], 200, 144)
+    photo = known.see(upright)[0][0]
+    gaussians = reconstructor([photo, *known.images[3:5]], [upright, known.cameras[3:5]])
+    assert decibels(render(gaussians, upright).rgb[0], photo) > 30
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_cells_tile_what_is_wanted_once_and_go_where_the_detail_is(seed):
+    generator = torch.Generator().manual_seed(seed)
+    height, width = torch.randint(33, 70, (2,), generator=generator).tolist()
+    colors = torch.full((3, height, width), 0.5)
+    colors[..., :16] = torch.rand(3, height, 16, generator=generator)
+    tree = Quadtree.of(colors, torch.ones(height, width, dtype=torch.bool), torch.zeros(height, width))
+    middles, sides = tree.leaves(threshold_for([tree], 400))
+    covered = torch.zeros(80, 80)
+    for (x, y), side in zip((middles - sides[:, None] / 2).int().tolist(), sides.int().tolist()):
+        covered[y : y + side, x : x + side] += 1
+    assert (covered[:height, :width] == 1).all() and 300 < len(sides) <= 400 and (sides[middles[:, 0] > 24] == 8).all()
+
+
+def test_a_surfel_has_the_covariance_of_its_tangents():
+    across, down = torch.randn(2, 200, 3, generator=torch.Generator().manual_seed(0))
+    surfels = spanning(across, across, down, across)
+    axes = (quaternion_to_matrix(surfels.quats) * surfels.scales[:, None])[..., :2]
+    tangents = torch.stack([across, down], dim=2)
+    torch.testing.assert_close(axes @ axes.mT, tangents @ tangents.mT, atol=1e-4, rtol=1e-4)
+
+
+def test_stored_weights_pull_colours_as_autograd_does():
+    generator = torch.Generator().manual_seed(0)
+    gaussians, camera = replace(cloud(2000, size=0.1)), ring(1, 37, 50)
+    target, weights = torch.rand(3, 37, 50, generator=generator), torch.rand(37, 50, generator=generator)
+    ours, slow = (pull(gaussians, camera, target, weights)(gaussians.colors) for pull in (color_pull, pull_by_autograd))
+    assert slow.norm() > 1 and (ours - slow).norm() < 0.02 * slow.norm()
+
+
+def test_a_real_frames_photos_come_back(reconstructor, real_data):
+    frame = open_drives(real_data / "pandaset").choose(None)[60]
+    scene, scores = reconstructor.scene(frame), []
+    for camera, gain, photo, mask in zip(scene.cameras, scene.gains, frame.images, frame.masks):
+        kept = torch.ones(camera.size, dtype=torch.bool) if mask is None else mask
+        drawn = (render(scene.gaussians, camera).rgb * gain[:, None, None]).clamp(0, 1)
+        scores.append(float(psnr(drawn, photo[None] / 255, kept[None])))
+    assert sum(scores) / 6 > 28
