@@ -34,25 +34,25 @@ class Likeness:
     The values were fitted to withheld returns and to the exact depth of generated streets.
     """
 
-    distance: float = 1.2
+    distance: float = 0.8
     """Of the logarithm of one plus the squared distance, in hundredths of a radian."""
-    upright: float = 0.5
+    upright: float = 0.15
     """The share of a vertical distance that counts, off the ground. Poles and walls go on upward."""
-    color: float = 5.0
-    features: float = 1.0
-    predicted: float = 3.0
+    color: float = 7.0
+    features: float = 0.9
+    predicted: float = 8.0
     """Of the difference between their predicted log depths."""
-    surprise: float = 1.0
+    surprise: float = 2.0
     """Of the difference between the proposal and the network's, in log depth."""
-    buried: float = 10.0
+    buried: float = 30.0
     """Of how far beyond the ground the proposal lies, in log depth."""
-    sky: float = 1.0
+    sky: float = 4.0
     """Added to `distance` where the network sees sky, so that a return from a wire moves little but the wire."""
-    network: float = 10.0
+    network: float = 6.0
     """The cost of the network's own proposal."""
-    relief: float = 20.0
+    relief: float = 70.0
     """The squared distance at which a proposal off the ground keeps half of the network's relief."""
-    blur: float = 0.02
+    blur: float = 0.014
     """How fast the median turns into a mean with the distance from the nearest return, which keeps streaks away."""
 
 
