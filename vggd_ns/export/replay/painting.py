@@ -125,7 +125,7 @@ def _choose(
     for number, witness in enumerate(witnesses):
         if not len(pixels):
             break
-        seen = witness.sees(points, camera.positions[0].float())
+        seen = witness.sees(points, camera.positions[0].float(), chief=number == 0)
         sources.view(-1)[pixels[seen]] = number
         pixels, points = pixels[~seen], points[~seen]
     return sources

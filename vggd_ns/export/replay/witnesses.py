@@ -22,6 +22,8 @@ _MOVED = 0.3
 _BOX_MARGIN = 0.5
 _SLACK = 1.5
 """Pixels of parallax by which a point may lie behind a surface and still be on it."""
+_SAME_DEPTH = 0.12
+"""Or a share of its depth."""
 _LEAST_PIXELS = 50
 
 
@@ -48,12 +50,18 @@ class Witness:
     gain: Float[Tensor, "3"]
     """Its exposure, against that of the frame's first camera."""
 
-    def sees(self, points: Float[Tensor, "point 3"], viewpoint: Float[Tensor, "3"]) -> Bool[Tensor, " point"]:
-        """Whether its photo shows these points. The nearer the viewpoint is to it, the less their depth matters."""
+    def sees(
+        self, points: Float[Tensor, "point 3"], viewpoint: Float[Tensor, "3"], chief: bool
+    ) -> Bool[Tensor, " point"]:
+        """Whether its photo shows these points. The nearer the viewpoint is to it, the less their depth matters.
+
+        A point before its surface is not shown either, but the chief's own blended edges lie there.
+        """
         sight = Sight.of(points, self.surface.camera)
         baseline = (self.surface.camera.positions[0].float() - viewpoint).norm()
         behind = sight.sample(self.surface.disparity, "nearest") - 1 / sight.depth.clamp(min=NEAR)
-        on_surface = (behind * self.surface.focal * baseline < _SLACK) | (behind * sight.depth < 0.12)
+        apart = behind if chief else torch.maximum(behind, -behind / 2)
+        on_surface = (apart * self.surface.focal * baseline < _SLACK) | (apart * sight.depth < _SAME_DEPTH)
         return self.surface.frames(sight) & on_surface
 
     def colors(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "3 point"]:

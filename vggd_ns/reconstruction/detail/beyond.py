@@ -24,6 +24,8 @@ BACKDROP = 900.0
 _BACKDROP_ROWS = 24
 _LEAST_RADIUS = 1.2
 """Metres from the car's axis within which nothing is guessed to stand."""
+_SET_BACK = 1.08
+"""Guesses lie this much further off than what they continue, so that they pass behind its rim with no crack."""
 _MARGIN = 0.9
 """A guess reaches this far into an image, from 1 at its border."""
 
@@ -45,7 +47,7 @@ def beyond(surfaces: Sequence[Surface], ground: Ground | None, count: int) -> Ga
         guessed = torch.where(is_ground, _panorama(points[on_ground], colors[:, on_ground], rows), guessed)
         closeness = torch.where(is_ground, plane.clamp(1 / FARTHEST, 4), closeness)
 
-    guesses = _tube(torch.maximum(closeness, 1 / (FARTHEST * polar.sin())), guessed)
+    guesses = _tube(torch.maximum(closeness / _SET_BACK, 1 / (FARTHEST * polar.sin())), guessed)
     unseen = torch.ones_like(guesses.opacities, dtype=torch.bool)
     for surface in surfaces:
         sight = Sight.of(guesses.means, surface.camera)

@@ -28,6 +28,7 @@ _DOUBLINGS = 2
 """Of the network's size, for depth. Finer than that, a photo says little more of where an edge lies."""
 _SCALES = (0.35, 0.6)
 """In cell sides: of a single pixel's Gaussian, which the renderer's own blur widens, and of a larger cell's."""
+_BURNT = 235
 _EDGE_ERROR = 1e-3
 _BACKGROUND_SHARE, _UNDERLAY_SHARE, _BEYOND_SHARE = 0.06, 0.02, 0.03
 """Of the budget, at most."""
@@ -57,7 +58,7 @@ def add_detail(survey: Survey, budget: int = DEFAULT_BUDGET) -> Gaussians:
     passes = min(max(_PIXEL_PASSES // pixels, _PASSES[0]), _PASSES[1])
     layers = []
     for photo, surface, tree, gain, change in zip(survey.photos, fine, trees, survey.gains, shading):
-        target = photo.pixels / (255 * gain[:, None, None]) + scaled(change, photo.camera.size)
+        target = _in_one_exposure(photo, gain) + scaled(change, photo.camera.size)
         layer = _layer(photo, surface, target, *tree.leaves(threshold))
         brightest = (1 / gain).clamp(min=1)
         colors = fitted_colors(layer, photo.camera, target, tree.wanted[0].float(), brightest, passes)
@@ -74,6 +75,12 @@ def _guesses(survey: Survey, owned: Sequence[Bool[Tensor, "height width"]], budg
         parts.append(background(surface.shrunk(int(_BACKGROUND_SHARE * each)), own, survey.ground))
     behind = out_of_sight(Gaussians.cat(parts), survey.surfaces)
     return Gaussians.cat([behind, beyond(survey.surfaces, survey.ground, min(int(_BEYOND_SHARE * budget), 60_000))])
+
+
+def _in_one_exposure(photo: Photo, gain: Float[Tensor, "3"]) -> Float[Tensor, "3 height width"]:
+    """A burnt-out pixel has no colour of its own, so it stays grey, where the white balance would tint it."""
+    burnt = (photo.pixels.amin(0).float() - _BURNT).div_(255 - _BURNT).relu_()
+    return photo.pixels / torch.lerp(255 * gain[:, None, None], 255 * gain.min(), burnt)
 
 
 def _quadtree(photo: Photo, surface: Surface, owned: Bool[Tensor, "height width"]) -> Quadtree:
