@@ -87,10 +87,8 @@ def test_others_names_float_times_pngs_and_no_maps(street, own_street):
         for row in rows:
             row["timestamp"] += 0.25
             if row["fileformat"] == "jpg" and "street-0" in row["filename"]:
-                image, row["filename"] = (
-                    Image.open(own_street / row["filename"]),
-                    row["filename"].replace(".jpg", ".png"),
-                )
+                image = Image.open(own_street / row["filename"])
+                row["filename"] = row["filename"].replace(".jpg", ".png")
                 image.save(own_street / row["filename"])
                 del row["width"], row["height"]
 
@@ -103,7 +101,7 @@ def test_key_frames_alone_give_long_bins_and_say_so(tmp_path):
     write_streets(tmp_path, scenes=1, frames=19, size=(18, 32))
     shutil.rmtree(tmp_path / "sweeps")
     dataset = open_data(tmp_path)
-    assert dataset.source.train.frame_count == 4 and "lone scene is both" in dataset.describe()
+    assert len(dataset.source.drives["street-0"]) == 4
     assert "15 of 19 frames: a sweep's image is not on disk" in notes(tmp_path) and "key frames alone" in notes(
         tmp_path
     )
@@ -171,7 +169,8 @@ def test_zooming_keeps_intrinsics_true(street):
 
 def test_the_cache_is_used_and_is_never_stale(own_street, monkeypatch, tmp_path):
     monkeypatch.setenv("VGGD_HOME", str(tmp_path / "home"))
-    builds, build = [], tables._read_tables
+    builds = []
+    build = tables._read_tables
     monkeypatch.setattr(tables, "_read_tables", lambda *args: builds.append(1) or build(*args))
 
     def frames():
@@ -194,7 +193,8 @@ def test_the_cache_is_used_and_is_never_stale(own_street, monkeypatch, tmp_path)
     table.write_text(table.read_text().replace(path.name, path.name.upper()))
     os.utime(table, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert frames() == 9
-    next((tmp_path / "home" / "index").iterdir()).write_bytes(b"PK")
+    for cached in (tmp_path / "home" / "index").iterdir():
+        cached.write_bytes(b"PK")
     assert frames() == 9
 
 

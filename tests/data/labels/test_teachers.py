@@ -1,5 +1,7 @@
 """The real runtimes, on tiny models with the teachers' inputs and outputs."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -7,8 +9,9 @@ import torch
 from onnx import TensorProto, helper
 
 from tests.tiny import ns_eval, ns_train, open_data, vggd
+from vggd_ns import open_drives
 from vggd_ns.data.labels.store import LabelStore
-from vggd_ns.data.labels.teachers import DepthAnything
+from vggd_ns.data.labels.teachers import DepthAnything, Metric3d
 from vggd_ns.data.sensors.images import Window, read_image
 
 
@@ -113,4 +116,46 @@ def test_labels_made_after_training_are_found(depth_anything, tiny_dino, own_str
     run = ns_train(own_street, tiny_dino, tmp_path / "outputs", 1)
     vggd("label", "disparity", "--data", own_street, "--model", depth_anything)
     results = ns_eval(run, tmp_path / "scores.json")
-    assert -1 <= results["pcc"] <= 1 and results["bins_with_disparity"] == results["bins"]
+    assert results["bins_with_disparity"] == results["bins"]
+
+    # The score is of these labels: with near and far swapped, it changes.
+    store = LabelStore.of("disparity", own_street, None)
+    for frame in open_drives(own_street)["street-1"]:
+        values = store.read(frame.shots[0])
+        assert values.std() > 0
+        store.write(frame.shots[0], values.max() + values.min() - values)
+    shutil.rmtree(run / "eval")
+    assert abs(ns_eval(run, tmp_path / "swapped.json")["pcc"] - results["pcc"]) > 1e-3
+
+
+def test_ranks_share_the_work_and_their_labels_serve_a_drive_without_lidar(metric3d, edited, tmp_path, monkeypatch):
+    listing = edited(lambda frame: frame.pop("lidar"))
+    command = ("label", "metric3d", "--data", listing, "--model", metric3d, "--cameras", "front", "--batch-size", 2)
+    command += ("--resolution", 18, 32)
+
+    def labels(folder):
+        return {path.name: np.load(path)["values"].tobytes() for path in folder.rglob("*.npz")}
+
+    vggd(*command, "--output", tmp_path / "one")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    counts = []
+    for rank in "10":
+        monkeypatch.setenv("RANK", rank)
+        vggd(*command, "--output", tmp_path / "two")
+        counts.append(len(labels(tmp_path / "two")))
+    assert counts == [3, 7] and labels(tmp_path / "two") == labels(tmp_path / "one")
+
+    dataset = open_data(listing, labels=tmp_path / "two", cameras=("front",))
+    assert dataset.depth_reference == "metric3d" and dataset.for_training().load(0).context.depth.min() > 0
+
+
+def test_the_half_precision_export_is_given_half_precision(metric3d, tmp_path):
+    model = onnx.load(metric3d)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.elem_type = TensorProto.FLOAT16
+    (tmp_path / "onnx").mkdir()
+    onnx.save(model, tmp_path / "onnx" / "model_fp16.onnx")
+    teacher = Metric3d(str(tmp_path), torch.device("cpu"), half=True)
+    (depth,) = teacher([np.full((616, 1064, 3), 40, np.uint8)], [500.0], (4, 8))
+    assert teacher.half and depth.dtype == np.float32 and np.allclose(depth, 20)
+    assert not Metric3d(str(metric3d), torch.device("cpu"), half=True).half

@@ -71,7 +71,7 @@ def run(
 
     from vggd_ns.data.dataset import Dataset
     from vggd_ns.data.labels.depth import Labelling
-    from vggd_ns.support.devices import choose_device, default_device_type
+    from vggd_ns.support.torchrun import own_device
 
     dataset = Dataset(replace(config, resolution=resolution, splits=splits))
     split = split or ("train" if kind == "metric3d" else "val")
@@ -85,10 +85,7 @@ def run(
         )
     if dry_run:
         return
-    device = device or default_device_type()
-    if device == "cuda":
-        device = f"cuda:{os.environ.get('LOCAL_RANK', '0')}"
-    written, skipped = job.run(model, choose_device(device), float32, show=rank == 0)
+    written, skipped = job.run(model, own_device(device), float32, show=rank == 0)
     who = f"Rank {rank}: " if ranks > 1 else ""
     say(f"{who}Wrote {written:,} labels, and skipped {skipped:,} frames that could not be read.")
 

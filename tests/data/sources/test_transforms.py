@@ -6,11 +6,12 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.data.layouts import OPTICAL
 from tests.scenes import decibels
-from vggd_ns import VggdError
+from vggd_ns import VggdError, open_drives
 from vggd_ns.data.reader import FrameReader
 from vggd_ns.data.sensors.images import Window
-from vggd_ns.data.sources.transforms import read_transforms
+from vggd_ns.data.sources.own.transforms import read_transforms
 
 LENS = {"fl_x": 90, "fl_y": 100, "cx": 62, "cy": 41, "w": 120, "h": 80}
 ENTRY = {"file_path": "a.png", "transform_matrix": np.eye(4).tolist()}
@@ -88,7 +89,10 @@ def test_mask_path_is_honoured(clean, tmp_path):
         ({"fl_x": "1,5"}, "finite number"),
         ({"transform_matrix": [[1, 0], [0]]}, "four rows"),
         ({"transform_matrix": np.diag([1, -1, 1, 1]).tolist()}, "reflection"),
-        ({"w": 240}, "calibrated as 240 x 80"),
+        ({"w": 140}, "calibrated as 140 x 80"),
+        ({"w": 60, "h": 40}, "principal point"),
+        ({"distortion": [0.1, 0, 0, 0]}, "describe the lens"),
+        ({"camera_model": "OPENCV_FISHEYE", "p1": 0.1}, "k1 to k4 alone"),
         ({"w": 10**6}, "16384"),
         ({"file_path": "absent.png"}, "absent.png"),
     ],
@@ -101,3 +105,17 @@ def test_mistakes_are_named(clean, tmp_path, change, cause):
 def test_a_whole_capture_is_refused_at_once(tmp_path):
     with pytest.raises(VggdError, match="limit is 12"):
         read(tmp_path, LENS | {"frames": [ENTRY] * 300})
+
+
+def test_a_path_may_lack_its_extension_and_unused_files_are_named(clean, tmp_path):
+    entry = ENTRY | {"file_path": "./a", "depth_file_path": "a.npy"}
+    assert read(tmp_path, LENS | {"frames": [entry]}).images.equal(clean.images)
+    assert "depth_file_path" in open_drives(tmp_path).notes[0]
+
+
+def test_one_camera_with_opencvs_axes_is_refused_unless_z_is_said_to_point_down(clean, tmp_path):
+    read(tmp_path, LENS | {"frames": [ENTRY | {"transform_matrix": OPTICAL.tolist()}]})
+    frame = read_transforms(tmp_path / "transforms.json")
+    frame.check(up=[0, 0, -1])
+    with pytest.raises(VggdError, match=r"upside down.*OpenGL axes"):
+        frame.check()

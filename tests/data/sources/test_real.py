@@ -1,0 +1,70 @@
+"""Real downloads, against the same drives in nuScenes' layout and against their makers' devkits."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy.spatial import KDTree
+
+from vggd_ns import open_drives
+
+DEVKIT = {
+    "ring_front_center": (315966265249927212, 32516, (137.74, 1282.26)),
+    "ring_side_left": (315966265272412938, 651, (18.09, 726.36)),
+    "ring_rear_right": (315966265262451241, 20311, (128.99, 811.25)),
+}
+"""For each camera: an image's time, a point of the first sweep, and its pixel."""
+
+
+def in_camera(frame, points):
+    pose = frame.cameras[0].camera_to_world[0]
+    return (points - pose[:3, 3]) @ pose[:3, :3]
+
+
+@pytest.mark.parametrize(
+    ("native", "converted", "numbers"), [("kitti-raw", "kitti", range(5)), ("pandaset", "pandaset", (60, 64, 68))]
+)
+def test_a_download_agrees_with_its_conversion(native, converted, numbers, real_data):
+    ours = open_drives(real_data / "native" / native).choose(None)
+    theirs = open_drives(real_data / converted).choose(None)
+    worlds = theirs[numbers[0]].cameras[0].camera_to_world[0] @ ours[0].cameras[0].world_to_camera[0]
+    assert ours.stretch.overlaps(theirs.stretch)
+    for frame, number in zip(ours, numbers):
+        for camera, other in zip(frame.cameras, theirs[number].cameras):
+            assert (camera.transformed(worlds).positions - other.positions).norm() < 0.005
+
+    frame, other = ours[-1], theirs[numbers[-1]]
+    expected, depth = (part[0] for part in other.cameras[0].project(other.points))
+    seen = (depth > 3) & (expected > 0).all(1) & (expected < torch.tensor(other.cameras[0].size[::-1])).all(1)
+    gaps, partners = KDTree(in_camera(frame, frame.points)).query(in_camera(other, other.points)[seen])
+    same = gaps < 0.03  # Each was thinned in its own way.
+    pixels = frame.cameras[0].resized(*other.cameras[0].size).project(frame.points[partners[same]])[0][0]
+    assert same.sum() > 500 and (pixels - expected[seen][same]).norm(dim=1).median() < 0.5
+
+
+def test_pandasets_cuboids_are_the_converted_boxes(real_data):
+    ours = open_drives(real_data / "native" / "pandaset")["002"]
+    theirs = open_drives(real_data / "pandaset").choose(None)
+
+    def errors(boxes, others):
+        table = np.array([[*box.box_to_world.flatten(), *box.size] for box in boxes])
+        return KDTree(table).query([[*box.box_to_world.flatten(), *box.size] for box in others])[0]
+
+    assert len(theirs[60].boxes) == 71 and errors(ours[0].boxes, theirs[60].boxes).max() < 0.01
+    assert not theirs[64].key and np.median(errors(ours[1].boxes, theirs[64].boxes)) < 0.05
+
+
+def test_argoverse_projects_as_its_devkit_does(real_data, tmp_path):
+    """The pixels are av2 0.3.6's project_ego_to_img_motion_compensated, whose centres are on integers."""
+    source = next((real_data / "native" / "argoverse2" / "val").iterdir())
+    log = shutil.copytree(source, tmp_path / "log", copy_function=shutil.copyfile)
+    (log / "sensors").chmod(0o755)
+    for name, (time, _, _) in DEVKIT.items():
+        (log / "sensors" / "cameras" / name).mkdir(parents=True)
+        Image.new("L", (8, 8)).save(log / "sensors" / "cameras" / name / f"{time}.jpg")
+    frame = open_drives(log)["log"][0]
+    assert frame.names == list(DEVKIT) and len(frame.boxes) > 50
+    for camera, (_, point, pixel) in zip(frame.cameras, DEVKIT.values()):
+        assert camera.project(frame.points[[point]])[0][0, 0].tolist() == pytest.approx(np.add(pixel, 0.5), abs=0.05)

@@ -1,0 +1,65 @@
+"""Tables in nuScenes' layout whose writers had other conventions."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from tests.tiny import edit_table, open_data
+from vggd_ns import VggdError, open_drives
+
+
+def edit_rows(root, tables, change):
+    for table in tables:
+        edit_table(root, table, lambda rows: [row | change(row) for row in rows])
+
+
+@pytest.mark.parametrize("factor", [1e-6, 1e-3, 1000])
+def test_timestamps_in_other_units_give_the_same_frames(factor, street, own_street):
+    edit_rows(own_street, ["sample_data"], lambda row: {"timestamp": row["timestamp"] * factor})
+    ours, theirs = (open_drives(root)["street-1"] for root in (own_street, street))
+    assert np.abs(ours.times - theirs.times).max() <= 1 and list(ours.keys) == list(theirs.keys) == [0, 6]
+
+
+@pytest.mark.parametrize("tables", [["ego_pose"], ["calibrated_sensor"], ["ego_pose", "calibrated_sensor"]])
+def test_xyzw_quaternions_are_refused(tables, own_street):
+    edit_rows(own_street, tables, lambda row: {"rotation": row["rotation"][1:] + row["rotation"][:1]})
+    with pytest.raises(VggdError, match="xyzw"):
+        open_data(own_street).for_training()
+
+
+def test_a_tables_distortion_is_undone_and_another_form_of_it_refused(street, own_street):
+    edit_rows(own_street, ["calibrated_sensor"], lambda row: {"camera_distortion": [-0.3, 0.1, 0, 0, 0], "xi": 0})
+    bent, straight = (open_drives(root)["street-0"][0] for root in (own_street, street))
+    assert bent.shots[0].lens.coefficients == [-0.3, 0.1, 0, 0, 0] and not bent.images[0].equal(straight.images[0])
+    edit_rows(own_street, ["calibrated_sensor"], lambda row: {"xi": 0.9})
+    with pytest.raises(VggdError, match=r"calibrated_sensor\.json, row 1: 'xi'"):
+        open_drives(own_street)
+
+
+def test_without_its_front_camera_the_car_keeps_its_heading(street, own_street):
+    for path in own_street.rglob("*__CAM_FRONT__*"):
+        path.unlink()
+    drives = open_drives(own_street)
+    ours, theirs = (own["street-0"][4].rig_frame().rig_to_world[:3, 0] for own in (drives, open_drives(street)))
+    assert ours @ theirs > 0.9999 and drives.notes == ["Left out CAM_FRONT: no image is on disk."]
+
+
+def test_an_ego_pose_with_y_forward_is_turned(street, own_street):
+    quarter = Rotation.from_euler("z", 90, degrees=True)
+
+    def turned(row, change):
+        return np.roll(change(Rotation.from_quat(np.roll(row["rotation"], -1))).as_quat(), 1).tolist()
+
+    def mounting(row):
+        return {"rotation": turned(row, lambda own: quarter * own), "translation": [*quarter.apply(row["translation"])]}
+
+    edit_rows(own_street, ["ego_pose"], lambda row: {"rotation": turned(row, lambda own: own * quarter.inv())})
+    edit_rows(own_street, ["calibrated_sensor"], mounting)
+    torch.testing.assert_close(*(open_drives(root)["street-0"][4].ego_to_world for root in (own_street, street)))
+
+
+def test_frames_that_only_the_first_camera_lacks_are_counted(own_street):
+    edit_table(own_street, "sample_data", lambda rows: rows[:14] + rows[15:])
+    drives = open_drives(own_street)
+    assert (len(drives["street-0"]), drives["street-0"].left_out) == (9, 1) and "1 of 20 frames" in drives.notes[0]
