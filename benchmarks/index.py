@@ -20,14 +20,17 @@ from vggd_ns.data.records import NUSCENES_CAMERAS
 # Records in a scene of 20 s: 3,080, as trainval has on average.
 SENSORS = {**dict.fromkeys(NUSCENES_CAMERAS, 232), "LIDAR_TOP": 388, **{f"RADAR_{n}": 260 for n in range(5)}}
 KEY_FRAMES = 40
-HEADING = [0.5731787718287827, -0.0015811634307974854, 0.013859363182046986, -0.8193116095230444]
+HEADING = [0.9998717718287827, -0.0015811634307974854, 0.013859363182046986, -0.0078116095230444]
 MEASURE = """
 import resource, sys, time
 from pathlib import Path
 {imports}
-root, started = Path(sys.argv[1]), time.perf_counter()
+root = Path(sys.argv[1])
+started = time.perf_counter()
+used = time.process_time()
 {job}
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+print(time.perf_counter() - started, time.process_time() - used, peak)
 """
 
 
@@ -66,11 +69,10 @@ def generate(root: Path, scenes: int) -> None:
                     mounting | {"camera_intrinsic": [[1266, 0, 816], [0, 1266, 491], [0, 0, 1]]}
                 )
                 for n in range(count):
-                    sample, time = (
-                        n * KEY_FRAMES // count,
-                        1_530_000_000_000_000 + 10**8 * scene + n * 20_000_000 // count,
-                    )
-                    key, comma = sample != (n - 1) * KEY_FRAMES // count, "," if row else "["
+                    sample = n * KEY_FRAMES // count
+                    time = 1_530_000_000_000_000 + 10**8 * scene + n * 20_000_000 // count
+                    key = sample != (n - 1) * KEY_FRAMES // count
+                    comma = "," if row else "["
                     path = f"{'samples' if key else 'sweeps'}/{name}/n015-2018-07-24-11-22-45+0800__{name}__{time}.jpg"
                     if name[:3] != "RAD":
                         os.link(empty, f"{root}/{path}")
@@ -89,6 +91,13 @@ def generate(root: Path, scenes: int) -> None:
     print(f"{scenes} scenes, {row:,} rows in each of sample_data and ego_pose", flush=True)
 
 
+def measure(name: str, imports: str, job: str, root: Path, home: Path) -> None:
+    command = [sys.executable, "-c", MEASURE.format(imports=imports, job=job), root]
+    printed = subprocess.run(command, env=os.environ | {"VGGD_HOME": str(home)}, stdout=subprocess.PIPE, check=True)
+    seconds, cpu_seconds, peak = map(float, printed.stdout.split())
+    print(f"{name}: {seconds:.1f} s ({cpu_seconds:.1f} s of CPU), {peak:.2f} GB at peak", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", type=int, default=850)
@@ -98,12 +107,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         generate(Path(root), scenes)
         for name, (imports, job) in {"NuScenes(...)": devkit, "first index": ours, "opening it again": ours}.items():
-            command = [sys.executable, "-c", MEASURE.format(imports=imports, job=job), root]
-            printed = subprocess.run(
-                command, env=os.environ | {"VGGD_HOME": f"{root}/home"}, stdout=subprocess.PIPE, check=True
-            )
-            time, peak = map(float, printed.stdout.split())
-            print(f"{name}: {time:.1f} s, {peak:.1f} GB at peak", flush=True)
+            measure(name, imports, job, Path(root), Path(root) / "home")
 
 
 if __name__ == "__main__":

@@ -81,12 +81,16 @@ def find_body(frames: Sequence[Frame], view: int) -> Bool[np.ndarray, "height wi
     return (scene == 0) & ((scene == 0).mean() >= SMALLEST_BODY)
 
 
+def _edges(grey: Map) -> Float[np.ndarray, "2 height width"]:
+    """The gradient, less the part that its surroundings share: a gentle shading, such as the sky's, is no edge."""
+    fine, coarse = (np.stack(np.gradient(cv2.GaussianBlur(grey, (0, 0), sigma))) for sigma in (0.8, 3))
+    shared = (fine * coarse).sum(0) / ((fine**2).sum(0) + 1e-6)
+    return fine * (1 - shared.clip(0, 1))
+
+
 def _still_edges(photos: Float[np.ndarray, "frame height width 3"]) -> tuple[Map, Float[np.ndarray, "2 height width"]]:
     """How surely each pixel has one edge in most frames, 0..1, and that edge's normal."""
-    greys = photos.mean(-1)
-    # Less their blur, since a gentle shading, such as the sky's, is no edge.
-    sharp = np.stack([cv2.GaussianBlur(grey, (0, 0), 0.8) - cv2.GaussianBlur(grey, (0, 0), 3) for grey in greys])
-    down, across = np.gradient(sharp, axis=(1, 2))
+    down, across = np.stack([_edges(photo.mean(-1)) for photo in photos], axis=1)
     strength = np.hypot(across, down)
     weights = 1 / (strength + _FAINT) ** 2
     angle = 0.5 * np.arctan2((2 * across * down * weights).sum(0), ((across**2 - down**2) * weights).sum(0))

@@ -16,12 +16,25 @@ from vggd_ns.data.timing import Times
 GREY, COLOUR = (0, 1), (2, 3)
 
 
-def read_calibration(path: Path, shapes: dict[str, tuple[int, ...]]) -> dict[str, Float[np.ndarray, "..."]]:
-    """The wanted matrices, from lines of `name: numbers`."""
-    with parsing(path):
-        parts = [line.partition(":") for line in path.read_text("utf-8-sig").splitlines()]
-        lines = {name.strip(): numbers for name, _, numbers in parts}
-        return {name: np.array(lines[name].split(), float).reshape(shape) for name, shape in shapes.items()}
+class Calibration:
+    """A file of lines `name: numbers`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with parsing(path):
+            parts = [line.partition(":") for line in path.read_text("utf-8-sig").splitlines()]
+        self.lines = {name.strip(): numbers for name, _, numbers in parts}
+
+    def matrix(self, name: str, *shape: int) -> Float[np.ndarray, "..."]:
+        with parsing(self.path):
+            return np.array(self.lines[name].split(), float).reshape(shape)
+
+    def size(self, name: str) -> tuple[int, int] | None:
+        """Height and width."""
+        if name not in self.lines:
+            return None
+        width, height = self.matrix(name, 2).astype(int).tolist()
+        return height, width
 
 
 def as_pose(rows: Float[np.ndarray, "*record 3 column"]) -> Poses:
@@ -45,6 +58,7 @@ def camera(
     rectified_to_world: Poses,
     ego_to_world: Poses,
     grey: bool,
+    size: tuple[int, int] | None = None,
 ) -> CameraStream:
     """A projection is the intrinsics times a shift from the rectified left grey camera."""
     offset = np.linalg.solve(projection[:, :3], projection[:, 3])
@@ -54,7 +68,7 @@ def camera(
         times=times,
         to_world=rectified_to_world @ shift(*-offset),
         ego_to_world=ego_to_world,
-        optics=Optics(pinhole(projection[0, 0], projection[1, 1], projection[0, 2], projection[1, 2])),
+        optics=Optics(pinhole(projection[0, 0], projection[1, 1], projection[0, 2], projection[1, 2]), size),
         optional=grey,
     )
 

@@ -17,6 +17,7 @@ class KittiOdometry(DriveSource):
     title = "KITTI odometry"
     homes = ("", "*", "sequences/*", "dataset/sequences/*")
     needs = ("calib.txt", "times.txt", "image_2|image_3|image_0|image_1")
+    watched = ("calib.txt", "times.txt", "poses.txt", "../../poses/*.txt", "image_*", "velodyne")
 
     def read(self, scene: str) -> Recording:
         folder = self.places[scene]
@@ -38,25 +39,20 @@ class KittiOdometry(DriveSource):
         frames = range(len(times))
         ego_to_world = left_to_world @ _EGO_TO_CAMERA
         numbers = [number for number in (*common.COLOUR, *common.GREY) if (folder / f"image_{number}").is_dir()]
-        optics = common.read_calibration(folder / "calib.txt", {f"P{number}": (3, 4) for number in numbers})
+        calibration = common.Calibration(folder / "calib.txt")
 
         recording = Recording([])
         for number in numbers:
             pattern = f"image_{number}/{{:06d}}.png"
+            projection = calibration.matrix(f"P{number}", 3, 4)
             grey = number in common.GREY
-            stream = common.camera(
-                folder, pattern, frames, times, optics[f"P{number}"], left_to_world, ego_to_world, grey
-            )
+            stream = common.camera(folder, pattern, frames, times, projection, left_to_world, ego_to_world, grey)
             recording.cameras.append(stream)
-        if not (folder / "velodyne").is_dir():
-            return recording
-        try:
-            velodyne_to_left = common.as_pose(common.read_calibration(folder / "calib.txt", {"Tr": (3, 4)})["Tr"])
-        except BadFileError:
+        if "Tr" in calibration.lines:
+            to_world = left_to_world @ common.as_pose(calibration.matrix("Tr", 3, 4))
+            recording.lidar = common.velodyne(folder, "velodyne/{:06d}.bin", frames, times, to_world, ego_to_world)
+        elif (folder / "velodyne").is_dir():
             recording.notes.append(
                 f"Left out {folder / 'velodyne'}: calib.txt has no Tr line. Unpack KITTI's calibration archive over it."
             )
-        else:
-            to_world = left_to_world @ velodyne_to_left
-            recording.lidar = common.velodyne(folder, "velodyne/{:06d}.bin", frames, times, to_world, ego_to_world)
         return recording

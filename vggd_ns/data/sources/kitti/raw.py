@@ -34,10 +34,11 @@ class KittiRaw(DriveSource):
             raise BadFileError(f"{folder} is unsynced and unrectified. Download the drive's synced+rectified data.")
         cameras_file, velodyne_file, imu_file = (first_of(folder, name) or folder / name for name in _CALIBRATION)
         numbers = [number for number in (*common.COLOUR, *common.GREY) if (folder / f"image_0{number}").is_dir()]
-        shapes = {"R_rect_00": (3, 3)} | {f"P_rect_0{number}": (3, 4) for number in numbers}
-        optics = common.read_calibration(cameras_file, shapes)
+        optics = common.Calibration(cameras_file)
         velodyne_to_imu = np.linalg.inv(_transform(imu_file))
-        rectified_to_velodyne = np.linalg.inv(common.as_pose(optics["R_rect_00"]) @ _transform(velodyne_file))
+        rectified_to_velodyne = np.linalg.inv(
+            common.as_pose(optics.matrix("R_rect_00", 3, 3)) @ _transform(velodyne_file)
+        )
 
         clocks = {number: _timestamps(folder / f"image_0{number}") for number in numbers}
         sweeps = _timestamps(folder / "velodyne_points") if (folder / "velodyne_points").is_dir() else {}
@@ -54,10 +55,11 @@ class KittiRaw(DriveSource):
                 f"image_0{number}/data/{{:010d}}.png",
                 frames,
                 np.array([*clock.values()], np.int64),
-                optics[f"P_rect_0{number}"],
+                optics.matrix(f"P_rect_0{number}", 3, 4),
                 velodyne_to_world[frames] @ rectified_to_velodyne,
                 ego_to_world[frames],
                 grey=number in common.GREY,
+                size=optics.size(f"S_rect_0{number}"),
             )
             recording.cameras.append(stream)
         if frames := [frame for frame in sweeps if frame < len(triggers)]:
@@ -71,8 +73,8 @@ class KittiRaw(DriveSource):
 
 
 def _transform(path: Path) -> Poses:
-    parts = common.read_calibration(path, {"R": (3, 3), "T": (3, 1)})
-    return common.as_pose(np.hstack([parts["R"], parts["T"]]))
+    parts = common.Calibration(path)
+    return common.as_pose(np.hstack([parts.matrix("R", 3, 3), parts.matrix("T", 3, 1)]))
 
 
 def _timestamps(sensor: Path) -> dict[int, int]:
