@@ -22,14 +22,14 @@ SENSORS = {**dict.fromkeys(NUSCENES_CAMERAS, 232), "LIDAR_TOP": 388, **{f"RADAR_
 KEY_FRAMES = 40
 HEADING = [0.9998717718287827, -0.0015811634307974854, 0.013859363182046986, -0.0078116095230444]
 MEASURE = """
-import resource, sys, time
+import sys, time
 from pathlib import Path
 {imports}
 root = Path(sys.argv[1])
 started = time.perf_counter()
 used = time.process_time()
 {job}
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 print(time.perf_counter() - started, time.process_time() - used, peak)
 """
 
@@ -101,12 +101,14 @@ def measure(name: str, imports: str, job: str, root: Path, home: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", type=int, default=850)
-    scenes = parser.parse_args().scenes
+    parser.add_argument("--no-devkit", action="store_true")
+    arguments = parser.parse_args()
     ours = ("from vggd_ns.data.dataset import DataConfig, Dataset", "Dataset(DataConfig(root)).for_training()")
     devkit = ("from nuscenes.nuscenes import NuScenes", "devkit = NuScenes('v1.0-trainval', str(root), verbose=False)")
     with tempfile.TemporaryDirectory() as root:
-        generate(Path(root), scenes)
-        for name, (imports, job) in {"NuScenes(...)": devkit, "first index": ours, "opening it again": ours}.items():
+        generate(Path(root), arguments.scenes)
+        jobs = {} if arguments.no_devkit else {"NuScenes(...)": devkit}
+        for name, (imports, job) in (jobs | {"first index": ours, "opening it again": ours}).items():
             measure(name, imports, job, Path(root), Path(root) / "home")
 
 

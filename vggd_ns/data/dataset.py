@@ -161,6 +161,3 @@ class Dataset:
 
 def _centre(split: Split, number: int) -> Frame:
     return split.frames_of(number)[1]
-
-
-open_tables = open_source  # TEMPORARY

@@ -12,7 +12,7 @@ from vggd_ns.data.labels.store import Maps
 from vggd_ns.data.records import Shot
 from vggd_ns.data.sensors import lidar
 from vggd_ns.data.sensors.images import Window, read_image
-from vggd_ns.data.sensors.masks import find_masks, read_mask  # noqa: F401 TEMPORARY
+from vggd_ns.data.sensors.masks import read_mask
 from vggd_ns.geometry import Cameras, Views
 from vggd_ns.geometry.resizing import Placement, rig_aspect
 from vggd_ns.support.errors import BadFileError
@@ -39,7 +39,6 @@ class _Tile:
 
 @dataclass(frozen=True)
 class FrameReader:
-    masks: dict | None = None  # TEMPORARY
     aspect: float | None = None
     """The shape of a camera that fills the working size. By default the frame's typical one."""
     lidar: bool = False

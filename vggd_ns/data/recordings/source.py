@@ -151,10 +151,6 @@ class DriveSource(ABC):
         scene = bisect.bisect(self._starts, number) - 1
         return self._frame(self._names[scene], number - self._starts[scene])
 
-    default_scene = property(lambda self: [*self.val.scenes, *self.scenes][0])  # TEMPORARY
-    frames_of_scene = lambda self, name: self.scenes[name or self.default_scene]  # noqa: E731 TEMPORARY
-    frame_rate = lambda self, frames: self.drives[self.default_scene].rate  # noqa: E731 TEMPORARY
-
     def _stretch(self, scene: str, frames: slice = slice(None)) -> Stretch:
         entry = self._entries[scene]
         return Stretch.of(scene, entry.identity, entry.times[frames], odometer(entry.positions[frames]))

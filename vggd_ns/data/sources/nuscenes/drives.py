@@ -125,6 +125,3 @@ def _sample_times(streams: Sequence[Stream | None]) -> dict[int, int]:
             keys = stream.samples >= 0
             times.update(zip(stream.samples[keys].tolist(), stream.times[keys].tolist()))
     return times
-
-
-Drives = DriveSource  # TEMPORARY
