@@ -37,11 +37,19 @@ def labels(street, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
-def test_every_config_trains_a_step_and_builds_what_it_names(path, street, labels, tiny_vggt, tiny_dino, tmp_path):
-    weights = tiny_dino if "lite" in path.stem else tiny_vggt
+def test_kitti_lite_starts_from_the_bundled_model(street, tmp_path):
+    short = ("--max-num-iterations", 1, "--pipeline.eval-bins", 0, "--pipeline.model.loss.lpips", 0)
+    small = ("--pipeline.datamanager.resolution", *SIZE)
+    vggd("train", "kitti_lite", "--data", street, "--output-dir", tmp_path, *short, *small)
+    (run,) = (tmp_path / "kitti_lite").glob("*/*")
+    tuned, bundled = (Reconstructor.load(model, "cpu").network.trained_state() for model in (run, "bundled"))
+    assert 0 < max((tuned[name] - bundled[name]).abs().max() for name in bundled) < 1e-3
+
+
+@pytest.mark.parametrize("path", [path for path in CONFIGS if path.stem != "kitti_lite"], ids=lambda path: path.stem)
+def test_every_config_trains_a_step_and_builds_what_it_names(path, street, labels, tiny_vggt, tmp_path):
     extra = ("--pipeline.datamanager.labels", labels, "--training.bins-per-step", 1)
-    vggd("train", path.stem, *train_flags(street, weights, tmp_path, 1, *extra))
+    vggd("train", path.stem, *train_flags(street, tiny_vggt, tmp_path, 1, *extra))
     (run,) = (tmp_path / path.stem).glob("*/*")
     parts = {name.split(".")[0] for name in weights_of(run)} | {
         ".".join(name.split(".")[:2]) for name in weights_of(run)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from jaxtyping import Float32
 
 from vggd_ns.formats.splats import Splats, origin_comment, origin_in
@@ -88,9 +89,12 @@ def read_spz(path: Path) -> Splats:
         head = file.read(256)
     commented = head.startswith(_GZIP_MAGIC) and head[_GZIP_FLAGS : _GZIP_FLAGS + 1] == bytes([_HAS_COMMENT])
     comment = head[_GZIP_HEADER:].partition(b"\0")[0].decode("latin-1") if commented else ""
+    threads = torch.get_num_threads()
     try:
         data = gsply.read_spz(path)
         origin = origin_in([comment])
     except ValueError as error:
         raise VggdError(f"{path} cannot be read as SPZ ({error}). Copy it again.") from None
+    finally:
+        torch.set_num_threads(threads)  # gsply starts numba's OpenMP, which resets the count that torch shares.
     return _other_axes(Splats(data.means, data.quats, data.scales, data.opacities.reshape(-1), data.sh0, origin))

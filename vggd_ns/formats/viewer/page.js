@@ -13,8 +13,7 @@ async function unzipped(id) {
 }
 
 function unpack({ ExtSplats, utils }, bytes) {
-  const splats = new ExtSplats();
-  const arrays = splats.ensureSplats(Math.max(count, 1));
+  const arrays = new ExtSplats().ensureSplats(Math.max(count, 1));
   const levels = new Uint16Array(scales.length);
   const values = new Float64Array(scales.length);
   for (let number = 0; number < count; number++) {
@@ -36,8 +35,7 @@ function unpack({ ExtSplats, utils }, bytes) {
       Math.min(values[10], 1), green + values[12], green, green + values[13],
     );
   }
-  splats.numSplats = count;
-  return splats;
+  return new ExtSplats({ extArrays: arrays, numSplats: count });
 }
 
 // One pointer turns. Two slide, and go forward as they spread.

@@ -10,13 +10,14 @@ import tyro
 
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
+from vggd_ns.data.drives import open_drives
 from vggd_ns.network import NetworkConfig, Vggd
 from vggd_ns.runs.model_folder import ModelCard, load_model, save_model
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import exit_on_user_error
 from vggd_ns.support.outputs import exclusive
 from vggd_ns.training.bundled.phases import Bfloat16Backbone, learn_depth, learn_heads
-from vggd_ns.training.bundled.recipe import RESOLUTION, DepthPhase, HeadsPhase, network_config
+from vggd_ns.training.bundled.recipe import RESOLUTION, DepthPhase, HeadsPhase, for_real_roads, network_config
 from vggd_ns.training.bundled.samples import Samples
 
 _SAVE_EVERY = 250
@@ -48,7 +49,8 @@ def train(pandaset: Path, output: Path, depth: DepthPhase, heads: HeadsPhase) ->
     dataset = Dataset(DataConfig(pandaset))
     real = dataset.for_training()
     network = _build(network_config())
-    card = ModelCard(network.config, network.backbone.fingerprint, RESOLUTION, 16 / 9, "lidar")
+    seen = [drive.stretch for drive in open_drives(pandaset).values()]
+    card = ModelCard(network.config, network.backbone.fingerprint, RESOLUTION, 16 / 9, "lidar", trained_on=seen)
     with exclusive(output):
         if not (output / "depth").exists():
             geometry = _build(replace(network.config, neck=replace(network.config.neck, appearance_path=False)))
@@ -61,7 +63,9 @@ def train(pandaset: Path, output: Path, depth: DepthPhase, heads: HeadsPhase) ->
             network.load_state_dict(first.trained_state(), strict=False)
             losses = learn_heads(network, Samples(real, dataset.aspect, heads.real_share), heads)
             for step in _saving_points("Heads", losses, heads.steps):
-                save_model(output / ("model" if step == heads.steps else "latest"), network, card, done + step)
+                save_model(output / "latest", network, card, done + step)
+            final = replace(card, network=for_real_roads(card.network))
+            save_model(output / "model", network, final, done + heads.steps)
     say(f"The model is in {output / 'model'}")
 
 

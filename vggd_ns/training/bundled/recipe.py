@@ -9,6 +9,8 @@ from vggd_ns.training.losses import LossConfig, ScaleWarmupConfig
 from vggd_ns.training.recipes import lite
 
 RESOLUTION = (112, 200)
+REAL_SCALE = 0.88
+"""A model that learned its scale from generated roads takes real ones to be farther than they are."""
 
 
 def network_config() -> NetworkConfig:
@@ -17,6 +19,13 @@ def network_config() -> NetworkConfig:
     config.backbone.zoom = 1.5
     config.neck = replace(config.neck, level_widths=(32, 48, 64, 64), road=RoadConfig(width=128))
     return config
+
+
+def for_real_roads(config: NetworkConfig) -> NetworkConfig:
+    """The same network, with every depth times `REAL_SCALE`."""
+    neck = config.neck
+    road = replace(neck.road, usual_height=round(REAL_SCALE * neck.road.usual_height, 4))
+    return replace(config, neck=replace(neck, road=road, street_depth=round(REAL_SCALE * neck.street_depth, 4)))
 
 
 @dataclass
@@ -31,8 +40,9 @@ class DepthPhase:
 
 @dataclass
 class HeadsPhase:
-    steps: int = 3_000
+    steps: int = 2_200
     rate: float = 2e-3
+    lpips: float = 0.02
     real_share: float = 0.15
     """Of the bins, those from PandaSet."""
 
@@ -40,4 +50,6 @@ class HeadsPhase:
         return replace(lite().training, rate=self.rate)
 
     def loss(self) -> LossConfig:
-        return replace(lite().loss, lpips=0.02, lpips_crop=(32, 48), scale_warmup=ScaleWarmupConfig(steps=0), sky=0)
+        return replace(
+            lite().loss, lpips=self.lpips, lpips_crop=(32, 48), scale_warmup=ScaleWarmupConfig(steps=0), sky=0
+        )

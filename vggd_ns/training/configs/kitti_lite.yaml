@@ -1,7 +1,10 @@
-# vggd-lite on KITTI's one forward camera. docs/results.md has its scores.
+# The bundled model, fine-tuned on KITTI's one forward camera. docs/results.md has its scores.
 method: vggd-lite
-max_num_iterations: 2000
+load_model: bundled
+max_num_iterations: 600
+training.rate: 4.0e-4
+training.final_rate: 4.0e-6
 pipeline.datamanager.resolution: [96, 320]
-pipeline.model.network.backbone.zoom: 2
-pipeline.model.loss.lpips: 0.03
+pipeline.model.loss.lpips: 0.01
+pipeline.model.loss.lpips_crop: [32, 48]
 pipeline.model.loss.sky: 0.002

@@ -1,0 +1,76 @@
+"""vggd export"""
+
+import shlex
+from pathlib import Path
+
+from vggd_ns.support.console import say
+from vggd_ns.support.errors import VggdError
+from vggd_ns.support.outputs import refuse_existing, replacing
+
+OUTPUTS = ["transforms.json", "points.ply", "images", "masks"]
+_MARK = "vggd-export.json"
+
+
+def run(
+    data: Path,
+    output: Path = Path("vggd-export"),
+    scene: str | None = None,
+    model: str = "bundled",
+    every: int = 1,
+    hold_out: int = 8,
+    max_points: int = 1_000_000,
+    cameras: tuple[str, ...] = (),
+    version: str | None = None,
+    masks: Path | None = None,
+    odd_rig: bool = False,
+    device: str | None = None,
+    trust_code: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Write a whole drive for splatfacto and nerfstudio's other methods: images, poses, masks and coloured points.
+
+    Args:
+        data: A dataset in any layout.
+        output: The folder to write into.
+        scene: The dataset's scene. By default its first val scene.
+        model: What fills in the points where LiDAR does not reach: a run, a model folder or a hub id.
+        every: Take every Nth frame.
+        hold_out: One frame in this many is held out for scoring, with all its cameras.
+        max_points: The most points in the cloud.
+        cameras: The cameras to use, by name. By default all.
+        version: The dataset's folder of tables, if it has several.
+        masks: A folder of CHANNEL.png masks of the car's body.
+        odd_rig: Take calibration that no ordinary vehicle has.
+        device: cpu or cuda:N. By default a GPU, if there is one.
+        trust_code: Let the model run a backbone that it names by import path.
+        overwrite: Replace an earlier export.
+    """
+    if every < 1 or hold_out < 2 or max_points < 1000:
+        raise VggdError("Give --every of 1 or more, --hold-out of 2 or more, and --max-points of 1,000 or more.")
+    if not (output / _MARK).exists() and any((output / name).exists() for name in OUTPUTS):
+        raise VggdError(
+            f"{output} holds files that are not an export's, and are never replaced. Choose another output."
+        )
+    refuse_existing(output, OUTPUTS, overwrite)
+
+    from vggd_ns.data.drives import open_drives
+    from vggd_ns.export.handoff import write_drive
+    from vggd_ns.reconstruction.reconstructor import Reconstructor
+    from vggd_ns.support.files import write_json
+
+    drives = open_drives(data, version=version, masks=masks, cameras=cameras, odd_rig=odd_rig)
+    if drives.root.resolve() == output.resolve():
+        raise VggdError(f"{output} is the dataset itself. Choose another output.")
+    drive = drives.choose(scene)
+    for note in drives.notes:
+        say(note)
+    reconstructor = Reconstructor.load(model, device, trust_code=trust_code)
+    with replacing(output, [*OUTPUTS, _MARK], overwrite) as folder:
+        summary = write_drive(drive, reconstructor, folder, every, hold_out, max_points)
+        write_json(folder / _MARK, {"scene": drive.name, "drive_from_export": summary.to_world.tolist()})
+    held = f"{summary.held_out:,} of them held out" if summary.held_out else "which are also scored: it is one frame"
+    say(
+        f"Wrote {summary.images:,} images of {drive.name}, {held}, and {summary.measured:,} points from LiDAR and "
+        f"{summary.guessed:,} from the model. Train on them with:\n"
+        f"  ns-train splatfacto --data {shlex.quote(str(output))}"
+    )

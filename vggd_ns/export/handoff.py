@@ -1,0 +1,115 @@
+"""A whole drive as a transforms.json, for nerfstudio's own methods."""
+
+import shutil
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image
+from torch import Tensor
+
+from vggd_ns.data.frames import Drive, Frame
+from vggd_ns.data.sensors.images import open_image
+from vggd_ns.export.cloud import Cloud
+from vggd_ns.formats.ply import write_points
+from vggd_ns.geometry import RigFrame
+from vggd_ns.geometry.paths import OPENGL_FLIP
+from vggd_ns.reconstruction.reconstructor import Reconstructor
+from vggd_ns.support.console import progress
+from vggd_ns.support.files import safe_name, write_json
+
+
+@dataclass(frozen=True)
+class Summary:
+    images: int
+    held_out: int
+    measured: int
+    guessed: int
+    to_world: Float[Tensor, "4 4"]
+    """From the export's coordinates to the dataset's."""
+
+
+def _write_image(frame: Frame, view: int, folder: Path, stem: str) -> str:
+    """A photo that nerfstudio reads as we do is copied, and loses nothing."""
+    shot = frame.shots[view]
+    with open_image(shot.path) as image:
+        plain = image.mode == "RGB" and shot.lens is None and image.size[::-1] == frame.cameras[view].size
+        suffix = {"JPEG": ".jpg", "PNG": ".png"}.get(image.format or "") if plain else None
+    name = f"images/{stem}{suffix or '.jpg'}"
+    if suffix:
+        shutil.copyfile(shot.path, folder / name)
+    else:
+        Image.fromarray(frame.images[view].permute(1, 2, 0).numpy()).save(folder / name, quality=97, subsampling=0)
+    return name
+
+
+def _write_mask(mask: np.ndarray, folder: Path) -> str:
+    """Images with the same mask share its file."""
+    height, width = mask.shape
+    name = f"masks/{height}x{width}-{zlib.crc32(np.packbits(mask).tobytes()):08x}.png"
+    if not (folder / name).exists():
+        (folder / "masks").mkdir(exist_ok=True)
+        Image.fromarray(mask.astype(np.uint8) * 255).save(folder / name)
+    return name
+
+
+def _write_frame(frame: Frame, number: int, world: RigFrame, folder: Path) -> list[dict[str, Any]]:
+    entries = []
+    for view, (name, camera, mask) in enumerate(zip(frame.names, frame.cameras, frame.masks)):
+        (fx, fy), (cx, cy) = camera.focal[0].tolist(), camera.principal_point[0].tolist()
+        entry = {
+            "file_path": _write_image(frame, view, folder, f"{safe_name(name)}_{number:06d}"),
+            "transform_matrix": (world.from_world(camera).camera_to_world[0] @ OPENGL_FLIP).tolist(),
+            "fl_x": fx,
+            "fl_y": fy,
+            "cx": cx,
+            "cy": cy,
+            "w": camera.width,
+            "h": camera.height,
+        }
+        entries.append(entry if mask is None else entry | {"mask_path": _write_mask(mask.numpy(), folder)})
+    return entries
+
+
+def write_drive(
+    drive: Drive, reconstructor: Reconstructor, folder: Path, every: int, hold_out: int, max_points: int
+) -> Summary:
+    """Everything is in the first frame's rig frame, since nerfstudio's float32 cannot hold map coordinates.
+
+    Held-out frames give the cloud nothing.
+    """
+    numbers = range(0, len(drive), every)
+    held_out = set(numbers[min(hold_out, len(numbers)) // 2 :: hold_out]) if len(numbers) > 1 else set()
+    world = drive[0].rig_frame()
+    cloud = Cloud(reconstructor, world, max_points)
+    (folder / "images").mkdir()
+    train, val = [], []
+    for number in progress(numbers, "Exporting"):
+        frame = drive[number]
+        (val if number in held_out else train).extend(_write_frame(frame, number, world, folder))
+        if number not in held_out:
+            cloud.add(frame)
+
+    entries = train + val
+    if any("mask_path" in entry for entry in entries):  # nerfstudio takes masks for all images or for none.
+        whole = {(entry["h"], entry["w"]) for entry in entries if "mask_path" not in entry}
+        names = {size: _write_mask(np.ones(size, bool), folder) for size in whole}
+        entries = [{"mask_path": names.get((entry["h"], entry["w"]))} | entry for entry in entries]
+    points = cloud.points()
+    write_points(folder / "points.ply", points.positions, points.colors)
+    scored = [entry["file_path"] for entry in val or train]
+    transforms = {
+        "camera_model": "OPENCV",
+        "orientation_override": "none",
+        "ply_file_path": "points.ply",
+        "train_filenames": [entry["file_path"] for entry in train],
+        "val_filenames": scored,
+        "test_filenames": scored,
+        "frames": entries,
+    }
+    write_json(folder / "transforms.json", transforms)
+    measured = int(points.measured.sum())
+    return Summary(len(entries), len(val), measured, len(points) - measured, world.rig_to_world)
