@@ -42,7 +42,7 @@ def test_pcc_equals_the_documented_formula_and_is_sensible_on_exact_disparity(de
     drives = open_data(demo / "street").source
     store, street = LabelStore.of("disparity", drives.root, tmp_path), Street(int(drives.val.scenes[0].split("-")[1]))
     store.begin("ray casting", "exact", size)
-    for shot in (shot for number in drives.frames_of_scene(None) for shot in drives.frame(number).shots):
+    for shot in (shot for number in drives.scenes[drives.val.scenes[0]] for shot in drives.frame(number).shots):
         store.write(shot, 100 / street.see(shot.camera.resized(*size))[1])
     dataset = open_data(demo / "street", size, labels=tmp_path)
     results = Benchmark(Reconstructor.load(demo_run), dataset, tmp_path, 0).run()

@@ -26,7 +26,8 @@ def train(rank, count, config, folder):
     def step(number, bins):
         names.append([bin.name for bin in bins])
         if number == 1 and rank == count - 1:
-            bins[-1].target.images.fill_(torch.nan)
+            bins[-1].start.images.fill_(torch.nan)
+            bins[-1].end.images.fill_(torch.nan)
         return Learner.step(trainer.learner, number, bins)
 
     trainer.learner.step = step

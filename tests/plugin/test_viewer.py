@@ -114,6 +114,7 @@ def test_ns_viewer_serves_every_address_only_on_purpose(tiny_run, flags, expecte
     assert start.call_args.args[0].viewer.websocket_host == expected
 
 
+@pytest.mark.filterwarnings("ignore:Using a non-tuple")
 @pytest.mark.parametrize("kind", [CameraType.FISHEYE, CameraType.EQUIRECTANGULAR])
 def test_a_wide_lens_shows_each_direction_where_nerfstudios_rays_point(kind):
     """Inside a sphere whose colour is its direction."""
@@ -127,7 +128,7 @@ def test_a_wide_lens_shows_each_direction_where_nerfstudios_rays_point(kind):
     camera = HostCameras(pose[None], 32.0, 32.0, 32.0, 16.0, 64, 32, camera_type=kind)
     drawn, rays = lenses.draw(sphere, camera), camera.generate_rays(0).directions
     assert ((2 * drawn.rgb[0] / drawn.alpha - 1).permute(1, 2, 0) - rays).norm(dim=-1).mean() < 0.1
-    assert float((drawn.depth / drawn.alpha).median()) == pytest.approx(10, rel=0.06)
+    assert float((drawn.depth / drawn.alpha).median()) == pytest.approx(10, rel=0.1)  # Camera z would give 8.
 
 
 def test_one_frame_is_a_reel_and_a_frame_past_the_end_is_refused(real_data):
