@@ -19,7 +19,7 @@ from vggd_ns.data.sensors.masks import read_mask
 from vggd_ns.data.stretches import Stretch
 from vggd_ns.data.timing import Times
 from vggd_ns.geometry import Cameras, RigFrame, Views
-from vggd_ns.geometry.plausibility import check_rig, check_way_up
+from vggd_ns.geometry.plausibility import check_mountings, check_rig, check_way_up
 from vggd_ns.geometry.resizing import rig_aspect
 from vggd_ns.geometry.rig import Direction
 from vggd_ns.geometry.rotations import invert
@@ -126,6 +126,8 @@ class Frame:
             names=self.names,
             axes=self.axes,
         )
+        if self.ego_to_world is not None and not self.odd_rig:
+            check_mountings(cameras, self.ego_to_world)
         if self.axes == "OpenGL" and up is None and not self.odd_rig:
             check_way_up(cameras)
 

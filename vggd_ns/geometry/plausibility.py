@@ -46,9 +46,14 @@ def _poses(cameras: Sequence[Cameras]) -> Poses:
     return np.concatenate([group.camera_to_world.cpu().numpy() for group in cameras])
 
 
-def shares_an_up(cameras: Sequence[Cameras]) -> bool:
-    """False if the cameras' up directions cancel out, so that the rig cannot be judged until the world's is known."""
-    return bool(np.linalg.norm(_poses(cameras)[:, :3, 1].mean(0)) >= 0.1)
+def _ups_cancel(poses: Poses) -> bool:
+    return bool(np.linalg.norm(poses[:, :3, 1].mean(0)) < 0.1)
+
+
+def needs_up(cameras: Sequence[Cameras]) -> bool:
+    """Whether the cameras all look one way and share no up, as if at the road. Only the user's `up` can judge them."""
+    poses = _poses(cameras)
+    return _ups_cancel(poses) and bool(np.linalg.norm(poses[:, :3, 2].mean(0)) > 0.95)
 
 
 def own_up(poses: Poses) -> Vector:
@@ -82,7 +87,7 @@ def check_rig(
         _check_intrinsics(label, camera)
 
     poses = _poses(singles)
-    if up is None and not shares_an_up(singles):
+    if up is None and _ups_cancel(poses):
         raise _refusal(
             "The cameras' up directions cancel out.",
             f"{_pose_remedy(axes)} For cameras that all look down, pass `up`, the world's up direction.",
@@ -165,6 +170,18 @@ def _inward(poses: Poses, up: Vector) -> str | None:
     if outward.min() < -0.45 and outward.max() < 0.02:
         return "The cameras face inward, at each other."
     return None
+
+
+def check_mountings(cameras: Sequence[Cameras], ego_to_world: Float[Tensor, "4 4"]) -> None:
+    """Refuse cameras that are not on the car whose pose this is."""
+    places = (np.linalg.inv(ego_to_world.numpy()) @ _poses(cameras))[:, :3, 3]
+    outside = (np.abs(places) > [MAX_LENGTH, MAX_WIDTH, MAX_WIDTH]).any(1)
+    if outside.any():
+        x, y, z = places[outside][0]
+        raise _refusal(
+            f"A camera is mounted {x:.3g} m ahead of the car's origin, {y:.3g} m to its left and {z:.3g} m above it.",
+            "Give the cameras' and the car's poses in metres, and in one world.",
+        )
 
 
 def check_points(

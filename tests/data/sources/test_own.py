@@ -50,6 +50,8 @@ def test_times_in_any_unit_give_the_same_frames(factor, start, edited):
         (posed(np.transpose), "transposed"),
         (posed(lambda matrix: matrix @ FLIP), "OpenCV axes"),
         (posed(lambda matrix: matrix @ FLIP, ["front"]), "No camera looks the way"),
+        (posed(np.linalg.inv), "not their inverses"),
+        (posed(np.linalg.inv, ["front"]), "not their inverses"),
         (posed(in_centimetres, ["front"]), "m a second"),
     ],
 )
@@ -120,3 +122,9 @@ def test_a_rig_needs_no_images_or_order_and_keeps_its_heights(names, world, has_
     assert rig.names[0] == names[2] and rig.has_heights == has_heights
     expected = pose(2, -0.2, 2.8 if has_heights else 0.4) @ OPTICAL
     torch.testing.assert_close(rig.cameras[0].camera_to_world[0], torch.from_numpy(expected))
+
+
+def test_a_file_is_found_however_its_accents_are_stored(edited):
+    path = edited(lambda frame: frame["cameras"]["left"].update(image="e\u0301te\u0301.png"))
+    Image.new("L", (64, 36), 77).save(path.with_name("\xe9t\xe9.png"))
+    assert (open_drives(path)["drive-0"][0].images[1] == 77).all()

@@ -1,5 +1,6 @@
 """Real downloads, against the same drives in nuScenes' layout and against their makers' devkits."""
 
+import json
 import shutil
 
 import numpy as np
@@ -8,7 +9,11 @@ import torch
 from PIL import Image
 from scipy.spatial import KDTree
 
+from tests.data.layouts import OPTICAL, pose
 from vggd_ns import open_drives
+from vggd_ns.data.recordings.heading import Heading
+from vggd_ns.data.recordings.poses import matrices
+from vggd_ns.data.recordings.streams import CameraStream, Recording
 
 DEVKIT = {
     "ring_front_center": (315966265249927212, 32516, (137.74, 1282.26)),
@@ -19,8 +24,8 @@ DEVKIT = {
 
 
 def in_camera(frame, points):
-    pose = frame.cameras[0].camera_to_world[0]
-    return (points - pose[:3, 3]) @ pose[:3, :3]
+    camera = frame.cameras[0]
+    return (points - camera.positions[0]) @ camera.rotations[0]
 
 
 @pytest.mark.parametrize(
@@ -68,3 +73,18 @@ def test_argoverse_projects_as_its_devkit_does(real_data, tmp_path):
     assert frame.names == list(DEVKIT) and len(frame.boxes) > 50
     for camera, (_, point, pixel) in zip(frame.cameras, DEVKIT.values()):
         assert camera.project(frame.points[[point]])[0][0, 0].tolist() == pytest.approx(np.add(pixel, 0.5), abs=0.05)
+
+
+def test_real_journeys_are_plausible_and_keep_their_front_camera(real_data):
+    """Turns, stops and a car that creeps, with the car's poses and with only the cameras'."""
+    for journey in json.loads((real_data / "trajectories" / "mini-ego.json").read_text()).values():
+        car = matrices(np.hstack([journey["translation"], journey["rotation"]]))
+        for ego_to_world in (car, None):
+            shared = {"folder": real_data, "files": [], "times": np.array(journey["timestamp"]), "optics": []}
+            cameras = [
+                CameraStream(name=name, to_world=car @ pose(*mount) @ OPTICAL, ego_to_world=ego_to_world, **shared)
+                for name, mount in {"a": (1.7, 0, 1.5, 0), "b": (1.5, 0.5, 1.5, 55)}.items()
+            ]
+            heading = Heading(Recording(cameras), odd_rig=False)
+            heading.check()
+            assert heading.forward_first(["b", "a"]) == ["a", "b"] and heading.seen_from("a") is None

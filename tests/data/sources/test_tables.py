@@ -63,3 +63,10 @@ def test_frames_that_only_the_first_camera_lacks_are_counted(own_street):
     edit_table(own_street, "sample_data", lambda rows: rows[:14] + rows[15:])
     drives = open_drives(own_street)
     assert (len(drives["street-0"]), drives["street-0"].left_out) == (9, 1) and "1 of 20 frames" in drives.notes[0]
+
+
+def test_feet_are_refused(own_street):
+    tables = ["ego_pose", "calibrated_sensor"]
+    edit_rows(own_street, tables, lambda row: {"translation": [value / 0.3048 for value in row["translation"]]})
+    with pytest.raises(VggdError, match="in metres"):
+        open_drives(own_street)

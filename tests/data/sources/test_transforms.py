@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.data.layouts import OPTICAL
+from tests.data.layouts import OPTICAL, pose
 from tests.scenes import decibels
 from vggd_ns import VggdError, open_drives
 from vggd_ns.data.reader import FrameReader
@@ -119,3 +119,13 @@ def test_one_camera_with_opencvs_axes_is_refused_unless_z_is_said_to_point_down(
     frame.check(up=[0, 0, -1])
     with pytest.raises(VggdError, match=r"upside down.*OpenGL axes"):
         frame.check()
+
+
+def test_colmaps_poses_must_span_a_car(clean, tmp_path):
+    def pair(metres):
+        other = ENTRY | {"transform_matrix": pose(metres).tolist(), "colmap_im_id": 2}
+        return read(tmp_path, LENS | {"frames": [ENTRY, other]})
+
+    assert len(pair(0.5)) == 2 and "span 0.50 m" in open_drives(tmp_path).notes[0]
+    with pytest.raises(VggdError, match="no scale"):
+        pair(6)

@@ -16,7 +16,7 @@ from vggd_ns.data.recordings.heading import Heading
 from vggd_ns.data.recordings.streams import Recording
 from vggd_ns.data.stretches import DATED
 from vggd_ns.data.timing import Times, is_dated
-from vggd_ns.geometry.plausibility import ImplausibleError, check_points, shares_an_up
+from vggd_ns.geometry.plausibility import ImplausibleError, check_points, needs_up
 from vggd_ns.geometry.rig import MAX_CAMERAS
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import BadFileError, VggdError, suggest
@@ -175,7 +175,7 @@ def _check(alignment: Alignment) -> None:
         )
     with suppress(BadFileError):  # It is named when the frame is read.
         frame = alignment.frame(len(alignment.records) // 2, {})
-        if shares_an_up(frame.cameras):  # Any other rig is judged when it is used, where `up` can be given.
+        if not needs_up(frame.cameras):  # Such a rig is judged when it is used.
             frame.check()
     alignment.heading.check()
 

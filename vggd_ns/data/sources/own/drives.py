@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -109,7 +110,7 @@ class OwnDrives(DriveSource):
         cameras = {}
         for name, entry in entries.items():
             with fields.within(name):
-                cameras[name] = self._camera(entry, time)
+                cameras[normalize("NFC", name)] = self._camera(entry, time)
         with fields.within("lidar"):
             lidar = self._lidar(frame["lidar"], time) if frame.get("lidar") else None
         ego_to_world = None if frame.get("ego_to_world") is None else _pose(frame, "ego_to_world")
@@ -117,7 +118,7 @@ class OwnDrives(DriveSource):
 
     def _camera(self, entry: Any, time: float) -> _Record:
         self._check_keys(entry, _CAMERA_KEYS)
-        image = fields.file_name(entry, "image")
+        image = fields.file_name(entry, "image", self.root)
         if not image.lower().endswith((".jpg", ".png")):
             image += fields.with_extension(self.root / image).name.removeprefix(Path(image).name)
         height, width = (round(fields.number(entry, side, 0)) for side in ("height", "width"))
@@ -125,14 +126,14 @@ class OwnDrives(DriveSource):
             fields.matrix(entry, "intrinsics", 3, "[[fx, 0, cx], [0, fy, cy], [0, 0, 1]], in pixels"),
             size=(height, width) if height and width else None,
             lens=lens_of(entry),
-            mask=self.root / fields.file_name(entry, "mask") if entry.get("mask") else None,
+            mask=self.root / fields.file_name(entry, "mask", self.root) if entry.get("mask") else None,
         )
         return _Record(image, fields.number(entry, "time", time), _pose(entry, "camera_to_world"), optics)
 
     def _lidar(self, entry: Any, time: float) -> _Record:
         self._check_keys(entry, _LIDAR_KEYS)
         return _Record(
-            fields.file_name(entry, "points"),
+            fields.file_name(entry, "points", self.root),
             fields.number(entry, "time", time),
             _pose(entry, "lidar_to_world"),
             columns=round(fields.number(entry, "columns", 0)) or None,

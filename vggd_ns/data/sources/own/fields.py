@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -47,11 +48,14 @@ def number(entry: Entry, key: str, default: float) -> float:
     return default if entry.get(key) is None else finite(entry[key], key)
 
 
-def file_name(entry: Entry, key: str) -> str:
+def file_name(entry: Entry, key: str, folder: Path) -> str:
+    """As it is spelt on disk, where accents may be stored apart from their letters or with them."""
     name = required(entry, key)
     if not isinstance(name, str) or not name.strip():
         raise VggdError(f"{key!r} must be a path, relative to this file.")
-    return name.strip().replace("\\", "/")
+    name = name.strip().replace("\\", "/")
+    spellings = () if name.isascii() else (name, normalize("NFC", name), normalize("NFD", name))
+    return next((spelling for spelling in spellings if (folder / spelling).exists()), name)
 
 
 def with_extension(path: Path) -> Path:

@@ -33,7 +33,7 @@ class Mountings:
 
 def read_rig(path: Path, odd_rig: bool = False) -> Mountings:
     path = find_listing(path, "transforms.json") or path
-    shots, notes = read_shots(path)
+    shots, notes = read_shots(path, odd_rig)
     cameras = Cameras.cat([shot.camera.resized(1, 1) for shot in shots])
     poses = cameras.camera_to_world.numpy()
     with fields.within(str(path)):

@@ -20,7 +20,7 @@ from vggd_ns.data.sources.own import fields
 from vggd_ns.data.stretches import Stretch
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.paths import OPENGL_FLIP
-from vggd_ns.geometry.plausibility import check_rig, shares_an_up
+from vggd_ns.geometry.plausibility import ODD_RIG, ImplausibleError, check_rig, needs_up
 from vggd_ns.geometry.rig import MAX_CAMERAS
 from vggd_ns.support.errors import VggdError, suggest
 from vggd_ns.support.files import digest, read_json, stamp
@@ -33,10 +33,12 @@ _KEYS = (
 )
 _UNUSED_FILES = ("ply_file_path", "depth_file_path")
 _OTHERS_KEYS = (*_UNUSED_FILES, "applied_transform", "camera_angle_x", "camera_angle_y", "camera_id")
+_CAR_SPANS = (0.3, 4.0)
+"""Metres between a car's furthest cameras."""
 _LENS_REMEDY = "Give it as k1 to k4, p1 and p2 with a camera_model, or undistort the images and remove it."
 
 
-def read_shots(path: Path) -> tuple[list[Shot], list[str]]:
+def read_shots(path: Path, odd_rig: bool) -> tuple[list[Shot], list[str]]:
     """The entries of `frames` in the file's order, and notes. Values in an entry override those at the top."""
     content = read_json(path)
     entries = content.get("frames")
@@ -59,7 +61,10 @@ def read_shots(path: Path) -> tuple[list[Shot], list[str]]:
     if "colmap_im_id" in unread:
         positions = np.concatenate([shot.camera.positions.numpy() for shot in shots])
         span = np.linalg.norm(positions[:, None] - positions, axis=-1).max()
-        notes.append(f"COLMAP's poses have no scale of their own. Taken as metres, the cameras span {span:.2f} m.")
+        scale = f"COLMAP's poses have no scale of their own. Taken as metres, the cameras span {span:.2f} m."
+        if len(shots) > 1 and not odd_rig and not _CAR_SPANS[0] < span < _CAR_SPANS[1]:
+            raise ImplausibleError(f"{path}: {scale} Scale them by a distance that you know. {ODD_RIG}")
+        notes.append(scale)
     return _named(shots), notes
 
 
@@ -83,7 +88,7 @@ def front_by_name(shots: Sequence[Shot]) -> Shot | None:
 
 
 def _shot(entry: fields.Entry, folder: Path) -> Shot:
-    path = fields.with_extension(folder / fields.file_name(entry, "file_path"))
+    path = fields.with_extension(folder / fields.file_name(entry, "file_path", folder))
     if entry.get("w") is None or entry.get("h") is None:
         height, width = image_size(path)
     else:
@@ -93,7 +98,7 @@ def _shot(entry: fields.Entry, folder: Path) -> Shot:
     remedy = "Give it here or at the top of the file, in pixels."
     fx, fy, cx, cy = (finite(fields.required(entry, key, remedy), key) for key in ("fl_x", "fl_y", "cx", "cy"))
     camera = Cameras([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], pose @ OPENGL_FLIP.numpy(), *size)
-    mask = fields.with_extension(folder / fields.file_name(entry, "mask_path")) if entry.get("mask_path") else None
+    mask = folder / fields.file_name(entry, "mask_path", folder) if entry.get("mask_path") else None
     return Shot(path.stem, path, camera, lens=_lens(entry), mask_path=mask)
 
 
@@ -144,12 +149,12 @@ class OneFrame:
         self.root = self.folder.parent
         self.version: str | None = None
         self.labels: Mapping[str, Maps] = {}
-        shots, self.notes = read_shots(self.folder)
+        shots, self.notes = read_shots(self.folder, config.odd_rig)
         self.frame_notes = self.notes
         self.masks = find_masks(None, config.masks, [shot.channel for shot in shots])
         frame = self._frame(shots, config)
         self.channels = frame.names
-        if shares_an_up(frame.cameras):  # Any other rig is judged when it is used, where `up` can be given.
+        if not needs_up(frame.cameras):  # Such a rig is judged when it is used.
             with fields.within(str(self.folder)):
                 check_rig(frame.cameras, odd_rig=config.odd_rig, names=frame.names, axes=frame.axes)
 
