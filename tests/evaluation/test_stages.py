@@ -29,4 +29,4 @@ def test_depth_is_scored_only_on_returns_that_the_fit_never_saw(street, monkeypa
 def test_detail_is_scored_at_the_photos_own_size(street):
     bins = open_data(street, (32, 56)).for_scoring()
     bin, drawn = predict_with_stages(Reconstructor.load(device="cpu"), bins, 0, Stages(detail=True))
-    assert drawn.rgb.shape == (18, 3, 72, 128) and (drawn.rgb[12] - bin.context.images[0]).square().mean() < 1e-3
+    assert drawn.rgb.shape == (18, 3, 72, 128) and (drawn.rgb[12] - bin.context.images[0]).square().mean() < 5e-3

@@ -76,7 +76,7 @@ def test_neighbouring_frames_fill_what_the_cars_body_hid(tmp_path):
     root = tmp_path / "street"
     write_streets(root, scenes=1, frames=13, size=(72, 128), seed=3)
     (root / "masks").mkdir()
-    Image.fromarray(np.repeat([255, 0], [54, 18]).astype(np.uint8)[:, None].repeat(128, 1)).save(
+    Image.fromarray(np.repeat([255, 0], [60, 12]).astype(np.uint8)[:, None].repeat(128, 1)).save(
         root / "masks/CAM_FRONT.png"
     )
     scores, unseen = [], []
@@ -84,9 +84,9 @@ def test_neighbouring_frames_fill_what_the_cars_body_hid(tmp_path):
         vggd("replay", "--data", root, "--output", tmp_path / name, "--left", 0.5, "--key-frames", *FRONT, *flags)
         frame = open_drives(tmp_path / name).choose(None)[1]
         picture, depth = Street(3).see(frame.cameras[0])
-        scores.append(decibels(frame.images[0][:, 54:] / 255, torch.from_numpy(picture).permute(2, 0, 1)[:, 54:] / 255))
+        scores.append(decibels(frame.images[0][:, 60:] / 255, torch.from_numpy(picture).permute(2, 0, 1)[:, 60:] / 255))
         beside = frame.shots[0].path.with_suffix(".png").name
-        unseen.append(np.array(Image.open(tmp_path / name / "unseen/CAM_FRONT" / beside))[58:].mean() / 255)
+        unseen.append(np.array(Image.open(tmp_path / name / "unseen/CAM_FRONT" / beside))[63:].mean() / 255)
         stored = np.array(Image.open(tmp_path / name / "depth/CAM_FRONT" / beside)) / 256
         assert np.median(np.abs(stored / depth - 1)[(stored > 0) & (depth < 40)]) < 0.08
     assert scores[1] > scores[0] + 1 and unseen[0] > 0.9 and unseen[1] < 0.2

@@ -104,7 +104,7 @@ def test_bad_input_says_what_is_wrong(reconstructor, images, cameras, cause):
 def test_a_run_its_config_its_model_folder_and_a_hub_id_all_load(reconstructor, own_run, tmp_path, monkeypatch):
     (own_run / "config.yml").write_text("!!python/object/apply:builtins.exit [1]")
     alone = shutil.copytree(own_run / "model", tmp_path / "alone")
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repository, name: alone / name)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repository, name, **_: alone / name)
     for source in (own_run, own_run / "config.yml", alone, "someone/vggd-street"):
         assert Reconstructor.load(source, "cpu").network.pixel_head.output.weight.equal(
             reconstructor.network.pixel_head.output.weight
@@ -116,7 +116,7 @@ def test_a_run_its_config_its_model_folder_and_a_hub_id_all_load(reconstructor, 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 99}, "upgrade"),
+        ({"format": 99}, "Upgrade"),
         ({"resolution": "large"}, "damaged"),
         ({"backbone_checksum": "0"}, "other backbone weights"),
         ({"network": {"decoder": "direct"}}, "does not fit"),

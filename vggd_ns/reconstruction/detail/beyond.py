@@ -15,7 +15,7 @@ from vggd_ns.geometry import Gaussians
 from vggd_ns.reconstruction.detail.behind import ON_GROUND, out_of_sight
 from vggd_ns.reconstruction.detail.maps import Map, filled, scaled, slope
 from vggd_ns.reconstruction.detail.surfaces import FARTHEST, Surface
-from vggd_ns.reconstruction.detail.surfels import WIDE, spanning
+from vggd_ns.reconstruction.detail.surfels import OPAQUE, WIDE, spanning
 from vggd_ns.reconstruction.ground import Ground
 from vggd_ns.reconstruction.sight import Sight
 
@@ -98,4 +98,4 @@ def _backdrop(colors: Float[Tensor, "3 row column"]) -> Gaussians:
     quats = means.new_tensor([1, 0, 0, 0]).expand(len(means), 4)
     scales = torch.full_like(means, 0.8 * BACKDROP * math.pi / _BACKDROP_ROWS)
     colors = scaled(colors, polar.shape, "area").flatten(1).T
-    return Gaussians(means, quats, scales, torch.ones_like(means[:, 0]), colors)
+    return Gaussians(means, quats, scales, torch.full_like(means[:, 0], OPAQUE), colors)

@@ -14,6 +14,8 @@ Vectors = Float[Tensor, "gaussian 3"]
 
 WIDE = 0.7
 """A scale, in grid steps, at which neighbours let less than 1% of the light through."""
+OPAQUE = 0.985
+"""Renderers leave out a Gaussian that would use up a pixel's light. With 1 that darkens pixels by up to a tenth."""
 _THICKNESS = 0.3
 """Of the shorter side."""
 _MAX_STRETCH = 0.2
@@ -31,7 +33,7 @@ def spanning(means: Vectors, across: Vectors, down: Vectors, colors: Vectors) ->
     x, y = F.normalize(long, dim=1), F.normalize(short, dim=1)
     quats = matrix_to_quaternion(torch.stack([x, y, torch.linalg.cross(x, y)], dim=2))
     scales = torch.stack([*lengths, _THICKNESS * lengths[1]], dim=1)
-    return Gaussians(means, quats, scales, torch.ones_like(lengths[0]), colors)
+    return Gaussians(means, quats, scales, torch.full_like(lengths[0], OPAQUE), colors)
 
 
 def on_surface(

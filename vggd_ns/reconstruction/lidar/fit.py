@@ -19,7 +19,7 @@ Maps = Float[Tensor, "view height width"]
 FARTHEST = 250.0
 """Metres. The network's shell lies behind this."""
 _FEATURES = 4
-_DOUBT = 10
+_DOUBT = 30
 """With this many returns, a camera takes half of their common error. A few stray points move little but themselves."""
 _FLOATING = 0.9
 """Of the surface's depth."""
@@ -71,7 +71,9 @@ def _fitted_depth(
 
 
 def _typical(errors: Float[Tensor, " seen"]) -> Float[Tensor, ""]:
-    return errors.median() * len(errors) / (len(errors) + _DOUBT) if len(errors) else errors.sum()
+    if not len(errors):
+        return errors.new_zeros(())
+    return errors.median() / (1 + (_DOUBT / len(errors)) ** 2)
 
 
 def _leading_features(

@@ -21,6 +21,8 @@ Pairs = Float[Tensor, "proposal pixel"]
 SKY = (60.0, 120.0)
 """Metres of predicted depth over which a pixel goes from being a surface to being sky, which no correction moves."""
 _PROPOSALS = 12
+_FEW = 100
+"""With fewer returns than this in its image, the network's own proposal counts for much more."""
 _SAME_DEPTH = 0.04
 """In log depth."""
 _ON_GROUND = 0.2
@@ -100,7 +102,8 @@ def spread(
     cost = cost + likeness.surprise * (proposals - calibrated.flatten()).abs()
 
     proposals = torch.cat([proposals, calibrated.view(1, -1)])
-    weights = (-torch.cat([cost, torch.zeros_like(cost[:1]) + likeness.network])).softmax(0)
+    own_cost = likeness.network - 1.2 * math.log1p(_FEW / len(returns.pixels))
+    weights = (-torch.cat([cost, torch.zeros_like(cost[:1]) + own_cost])).softmax(0)
     width = _SAME_DEPTH + likeness.blur * (down + across).amin(0).sqrt()
     return _median(proposals, weights, width).view(camera.size)
 
