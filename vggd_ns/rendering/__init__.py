@@ -1,8 +1,12 @@
 """One differentiable renderer: gsplat on CUDA, a compiled rasteriser with the same semantics on the CPU."""
 
+import io
+import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
+from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
@@ -15,15 +19,35 @@ __all__ = ["Render", "render", "require_gsplat"]
 NEAR = 0.2
 """Metres. The benchmark's renderer drops whatever is nearer."""
 MAX_PIXELS = 2**28
+_VIEWS_SHOWN = 12
+_WIDTH_SHOWN = 1920
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Render:
     rgb: Float[Tensor, "view 3 height width"]
     """Composited on black."""
     depth: Float[Tensor, "view height width"]
     """The weighted sum of camera z, not divided by alpha."""
     alpha: Float[Tensor, "view height width"]
+
+    def __repr__(self) -> str:
+        views, height, width = self.alpha.shape
+        return f"Render({views} {'view' if views == 1 else 'views'} of {height} x {width} on {self.rgb.device})"
+
+    def _repr_png_(self) -> bytes:
+        """For notebooks: the first views' colours, three to a row."""
+        from PIL import Image
+
+        views = self.rgb[:_VIEWS_SHOWN].detach()
+        columns = min(len(views), 3)
+        if (shrink := math.ceil(columns * views.shape[3] / _WIDTH_SHOWN)) > 1:
+            views = F.avg_pool2d(views, shrink, ceil_mode=True)
+        views = F.pad(views, (0, 0, 0, 0, 0, 0, 0, -len(views) % columns))
+        sheet = rearrange(views, "(row column) color y x -> (row y) (column x) color", column=columns)
+        file = io.BytesIO()
+        Image.fromarray((255 * sheet.nan_to_num().clamp(0, 1)).round().byte().cpu().numpy()).save(file, "PNG")
+        return file.getvalue()
 
 
 def render(gaussians: Gaussians, cameras: Cameras) -> Render:
@@ -34,7 +58,7 @@ def render(gaussians: Gaussians, cameras: Cameras) -> Render:
     gaussians = gaussians.map(Tensor.float)
     if gaussians.device.type == "cuda":
         with torch.autocast("cuda", enabled=False):
-            return Render(*rasterise_cuda(gaussians, cameras.to(gaussians.device), NEAR))
+            return Render(*rasterise_cuda(gaussians, cameras, NEAR))
     if gaussians.device.type != "cpu":
         raise VggdError(f"There is no renderer for {gaussians.device}. Move the Gaussians to the CPU or to CUDA.")
 

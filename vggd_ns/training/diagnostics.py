@@ -11,10 +11,21 @@ from vggd_ns.geometry import Cameras, Gaussians, Views
 from vggd_ns.metrics import scores as metrics
 from vggd_ns.network import Vggd
 from vggd_ns.rendering import render
+from vggd_ns.rendering.cuda.kernels import load_kernels
+from vggd_ns.support.errors import VggdError
 
 MIN_AGREEMENT = 45.0
 """Decibels between gsplat and the CPU rasteriser."""
+MAX_GRADIENT_ERROR = 0.02
 MIN_CORRELATION = 0.6
+
+
+def check_renderer(device: torch.device) -> str:
+    decibels, error = renderer_agreement(device)
+    finding = f"gsplat against the CPU rasteriser: {decibels:.0f} dB, gradients within {error:.1e}"
+    if not (decibels >= MIN_AGREEMENT and error < MAX_GRADIENT_ERROR):
+        raise VggdError(f"{finding}. It draws wrongly here. Delete {load_kernels().__file__}, and run `vggd setup`.")
+    return finding
 
 
 def renderer_agreement(device: torch.device) -> tuple[float, float]:
@@ -38,18 +49,20 @@ def renderer_agreement(device: torch.device) -> tuple[float, float]:
 @torch.no_grad()
 def depth_correlation(network: Vggd, frames: Sequence[Views]) -> float | None:
     """The median, over views, of the correlation between the geometry path's log depth and the reference's."""
+    from torchmetrics.functional import pearson_corrcoef  # It takes seconds to import.
+
     coefficients = []
     for views in (views.to(network.device) for views in frames):
         if views.depth is None:
             continue
         with network.autocast():
-            depths, _ = network.neck(
-                network.backbone(views.images, network.config.backbone.zoom), views.images, views.cameras
-            )
+            tokens = network.backbone(views.images, network.config.backbone.zoom)
+            depths, _ = network.neck(tokens, views.images, views.cameras)
         for depth, reference, kept in zip(depths, views.depth, views.kept()):
             known = kept & (reference > 0) & (reference < metrics.MAX_LIDAR_DEPTH)
             if known.sum() >= 20:
-                coefficients.append(metrics.correlation([metrics.moments(depth[known].log(), reference[known].log())]))
+                logs = (own[known].double().log() for own in (depth, reference))
+                coefficients.append(float(pearson_corrcoef(*logs).nan_to_num()))
     return statistics.median(coefficients) if coefficients else None
 
 

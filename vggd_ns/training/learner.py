@@ -41,7 +41,7 @@ class TrainingConfig:
     compile: bool = False
     """Run the network through torch.compile, which fuses its norms. The first step then takes minutes."""
     attention: Attention = "auto"
-    """A GPU's attention kernel. `python -m benchmarks.gpu` times each."""
+    """A GPU's attention kernel. `python benchmarks/gpu.py` times each."""
 
     def total_bins(self) -> int:
         return max(self.bins_per_step, ranks.count())
