@@ -1,105 +1,127 @@
-"""Time and memory of vggd at the paper's size, with seeded weights. It needs no nerfstudio, dataset or download.
+"""Everything that needs a card, in one report to paste into a bug report. It needs no nerfstudio and no network.
 
-python benchmarks/gpu.py
+python benchmarks/gpu.py --data kitti
+
+It builds gsplat, runs the `gpu` tests, trains vggd-lite on the GPU beside the CPU, and times the public calls at the
+paper's size. Each part is a process of its own, so that the others go on past a failure.
 """
 
 import argparse
 import os
-import statistics
+import signal
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-import seeded
-import torch
-
-from vggd_ns.data.config import DataConfig
-from vggd_ns.data.dataset import Dataset
-from vggd_ns.data.street import write_streets
-from vggd_ns.geometry import Bin
-from vggd_ns.network import Vggd
-from vggd_ns.rendering import render, require_gsplat
-from vggd_ns.support.devices import choose_device
-from vggd_ns.training.diagnostics import MIN_AGREEMENT, peak_gigabytes, renderer_agreement
-from vggd_ns.training.learner import Learner
-from vggd_ns.training.recipes import Recipe
+ROOT = Path(__file__).resolve().parents[1]
+_LINES_OF_A_FAILURE = 30
 
 
-def prepare(folder: Path, small: bool, device: torch.device) -> tuple[Learner, Bin]:
-    """The paper's recipe, one bin a step, and a bin of the generated street."""
-    recipe, size = Recipe(), (32, 56) if small else (224, 400)
-    recipe.training.bins_per_step, network = 1, recipe.network
-    network.backbone.weights = str(seeded.write(folder / "vggt.safetensors", seeded.vggt_shapes(tiny=small)))
-    os.environ["VGGD_VGG16"] = str(seeded.write(folder / "vgg.safetensors", seeded.vgg_shapes()))
-    os.environ["VGGD_HOME"] = str(folder)
-    if small:
-        network.neck.level_widths, network.neck.fused_width, network.pixel.widths = (8, 8, 8, 8), 16, (8, 8, 16, 16)
-        network.volume.grid, network.volume.width = (8, 8, 2), 16
-    write_streets(folder / "street", scenes=1, frames=8, size=size)
-    bin = Dataset(DataConfig(folder / "street", resolution=size)).for_training().load(0).to(device)
-    return Learner(Vggd.build(network, device), recipe.training, recipe.loss, recipe.steps), bin
+class Part:
+    """It starts when it is made."""
+
+    def __init__(self, title: str, arguments: list[str], folder: Path, **variables: str) -> None:
+        self.title = title
+        self.output = folder / f"{title}.out"
+        self.errors = folder / f"{title}.err"
+        self.started = time.time()
+        paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"} | variables
+        print(f"{title} ...", file=sys.stderr, flush=True)
+        with self.output.open("w") as output, self.errors.open("w") as errors:
+            self.process = subprocess.Popen(
+                [sys.executable, *arguments], stdout=output, stderr=errors, env=environment, start_new_session=True
+            )
+
+    def stop(self) -> None:
+        """With the compilers that it has started."""
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    def finish(self, deadline: float) -> tuple[bool, str]:
+        """Whether it passed, and its section of the report."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(max(deadline - time.time(), 0))
+        late = self.process.poll() is None
+        self.stop()
+        passed = self.process.returncode == 0
+        verdict = "passed" if passed else "OUT OF TIME (raise --minutes)" if late else "FAILED"
+        seconds = max(self.output.stat().st_mtime, self.errors.stat().st_mtime, self.started) - self.started
+        text = self.output.read_text(errors="replace").strip()
+        if not passed:
+            last = self.errors.read_text(errors="replace").strip().splitlines()[-_LINES_OF_A_FAILURE:]
+            text += "\n\n```\n" + "\n".join(last) + "\n```"
+        return passed, f"## {self.title}: {verdict} ({seconds:.0f} s)\n\n{text}\n"
 
 
-def measure(name: str, job: Callable[[], object], device: torch.device, repeats: int) -> None:
-    """The median of synchronised runs. On a GPU, three more go first, to compile and tune."""
-    on_gpu, seconds = device.type == "cuda", []
-    for number in range(-3 * on_gpu, repeats):
-        if on_gpu and number == -1:
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats(device)
-        started = time.perf_counter()
-        job()
-        if on_gpu:
-            torch.cuda.synchronize(device)
-        seconds.append(time.perf_counter() - started)
-    print(f"| {name} | {1000 * statistics.median(seconds[-repeats:]):.1f} | {peak_gigabytes(device):.1f} |", flush=True)
+def run_all(args: argparse.Namespace, folder: Path) -> bool:
+    deadline = time.time() + 60 * args.minutes
+    started: list[Part] = []
+    results: list[tuple[bool, str]] = []
 
+    def start(title: str, arguments: list[str], **variables: str) -> Part:
+        started.append(Part(title, arguments, folder, **variables))
+        return started[-1]
 
-def stages(learner: Learner, bin: Bin, repeats: int) -> None:
-    network, views, device = learner.network.eval(), bin.context, learner.network.device
-    print("| Stage | ms | Peak GB |\n|---|---|---|")
-    with torch.no_grad():
-        with network.autocast():
-            tokens = network.backbone(views.images, 1)
-            depth, features = network.neck(tokens, views.images, views.cameras)
-            measure("backbone", lambda: network.backbone(views.images, 1), device, repeats)
-            measure("neck", lambda: network.neck(tokens, views.images, views.cameras), device, repeats)
-            measure("pixel head", lambda: network.pixel_head(features, depth, views), device, repeats)
-            measure("volume head", lambda: network.volume_head(features, depth, views), device, repeats)
-        gaussians = network(views).gaussians()
-        measure(f"six images to {len(gaussians):,} Gaussians", lambda: network(views).gaussians(), device, repeats)
-        measure("render six views", lambda: render(gaussians, views.cameras), device, repeats)
-    measure("training step of one bin", lambda: learner.step(0, [bin]), device, repeats)
-    if learner.non_finite:
-        raise SystemExit("A training step was not finite.")
+    def job(title: str, name: str, **variables: str) -> Part:
+        flags = [*(["--data", str(args.data)] if args.data else []), *(["--small"] if args.small else [])]
+        script = str(ROOT / "benchmarks" / "gpu_parts.py")
+        return start(title, [script, name, str(folder), "--steps", str(args.steps), *flags], **variables)
+
+    def finish(part: Part) -> None:
+        results.append(part.finish(deadline))
+        report = "\n".join(["# vggd_ns on a GPU\n", *(section for _, section in results)])
+        args.output.write_text(report.replace(str(Path.home()), "~"), encoding="utf-8")
+
+    try:
+        # These mostly need the CPU, and run side by side. Nothing is timed until they have ended.
+        build = job("gsplat", "build")
+        finish(job("Machine", "prepare"))
+        threads = str(max(min((os.cpu_count() or 1) // 2, 8), 1))
+        cpu_curve = job("vggd-lite on the CPU", "curve_on_cpu", CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS=threads)
+        compilers = [job(f"Compiling for {name}", f"compile_{name}") for name in ("inference", "training")]
+        finish(build)
+        finish(
+            start(
+                "Tests", ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", str(ROOT / "tests/test_gpu.py")]
+            )
+        )
+        finish(cpu_curve)
+        finish(job("vggd-lite on the GPU", "curve"))
+        for part in compilers:  # They leave the last two minutes to the timings.
+            with suppress(subprocess.TimeoutExpired):
+                part.process.wait(max(deadline - 120 - time.time(), 0))
+            results.append(part.finish(0))
+        finish(job("Timings", "timings"))
+        finish(job("Timings with torch.compile", "compiled_timings"))
+        if args.profile:
+            finish(job("The costliest operations", "profile"))
+    finally:
+        for part in started:
+            part.stop()
+    return all(passed for passed, _ in results)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--small", action="store_true", help="a tiny network, to try the script on a CPU")
-    parser.add_argument("--repeats", type=int, default=7)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, help="a real drive, in any layout; by default a generated street")
+    parser.add_argument("--output", type=Path, default=Path("gpu-report.md"))
+    parser.add_argument("--steps", type=int, default=300, help="of vggd-lite")
+    parser.add_argument("--minutes", type=float, default=9.8, help="what has not ended by then is stopped")
     parser.add_argument("--profile", action="store_true", help="also list the costliest operations")
-    args, device = parser.parse_args(), choose_device()
-    if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True  # as ns-train sets it
-        require_gsplat(device)
-        decibels, error = renderer_agreement(device)
-        print(f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}")
-        print(f"gsplat against the CPU rasteriser: {decibels:.1f} dB, gradients within {error:.1e}")
-        if decibels < MIN_AGREEMENT:
-            raise SystemExit("gsplat draws wrongly on this GPU.")
-    else:
-        print("No GPU: gsplat is not checked, and memory is the process's peak so far.")
+    parser.add_argument("--small", action="store_true", help="tiny networks, to try this script")
+    args = parser.parse_args()
+    if args.data is None and os.environ.get("VGGD_TEST_DATA"):
+        args.data = Path(os.environ["VGGD_TEST_DATA"], "kitti")
     with tempfile.TemporaryDirectory() as folder:
-        learner, bin = prepare(Path(folder), args.small, device)
-    stages(learner, bin, args.repeats)
-    if args.profile:
-        for job in (torch.no_grad()(lambda: learner.network.eval()(bin.context)), lambda: learner.step(0, [bin])):
-            with torch.profiler.profile() as profile:
-                job()
-            order = "self_device_time_total" if device.type == "cuda" else "self_cpu_time_total"
-            print(profile.key_averages().table(sort_by=order, row_limit=45, max_name_column_width=70))
+        passed = run_all(args, Path(folder))
+    print(args.output.read_text(encoding="utf-8"))
+    print(f"{'All passed' if passed else 'Some parts did not pass'}. The report is in {args.output}", file=sys.stderr)
+    raise SystemExit(0 if passed else 1)
 
 
 if __name__ == "__main__":

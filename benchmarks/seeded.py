@@ -24,10 +24,15 @@ def _shapes(module: torch.nn.Module, prefix: str = "") -> Shapes:
     return {prefix + name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
 
 
-def vggt_shapes(tiny: bool = False) -> Shapes:
+def _vggt(tiny: bool) -> tuple[VggtBackbone, DepthDpt]:
     with torch.device("meta"):
-        backbone = VggtBackbone(64, 2, 2, 5, 4) if tiny else VggtBackbone(1024, 16, 24, 37, 24)
-        head = DepthDpt(128, (16, 24, 32, 32), 16, 32) if tiny else DepthDpt(2048, (256, 512, 1024, 1024), 256, 32)
+        if tiny:
+            return VggtBackbone(64, 2, 2, 5, 4), DepthDpt(128, (16, 24, 32, 32), 16, 32)
+        return VggtBackbone(1024, 16, 24, 37, 24), DepthDpt(2048, (256, 512, 1024, 1024), 256, 32)
+
+
+def vggt_shapes(tiny: bool = False) -> Shapes:
+    backbone, head = _vggt(tiny)
     named = {
         name.replace(".output.", ".scratch.output_conv2."): shape
         for name, shape in _shapes(head, "depth_head.").items()
@@ -35,9 +40,26 @@ def vggt_shapes(tiny: bool = False) -> Shapes:
     return _shapes(backbone) | named | {"aggregator.patch_embed.mask_token": (1, backbone.geometry_width // 2)}
 
 
-def tiny_dino_shapes() -> Shapes:
-    shapes = _shapes(DinoBackbone(32, 4, 5).dino)
+def vggt_on(device: torch.device, dtype: torch.dtype, tiny: bool) -> tuple[VggtBackbone, dict[str, torch.Tensor]]:
+    """A backbone as if loaded onto `device`, and its depth head's state. They come from torch's own generator."""
+    backbone, head = _vggt(tiny)
+    state = {
+        name: _scaled(name, torch.randn(shape, device=device)).to(dtype if len(shape) == 2 else torch.float32)
+        for name, shape in _shapes(backbone).items()
+    }
+    backbone.load_state_dict(state, assign=True)
+    head_state = {name: _scaled(name, torch.randn(shape)) for name, shape in _shapes(head).items()}
+    return backbone.requires_grad_(False).eval(), head_state
+
+
+def dino_shapes(width: int = 384, depth: int = 12, table_side: int = 37) -> Shapes:
+    with torch.device("meta"):
+        shapes = _shapes(DinoBackbone(width, depth, table_side).dino)
     return {name.replace("register_tokens", "reg_token"): shape for name, shape in shapes.items()}
+
+
+def tiny_dino_shapes() -> Shapes:
+    return dino_shapes(32, 4, 5)
 
 
 def vgg_shapes() -> Shapes:
@@ -51,11 +73,15 @@ def vgg_shapes() -> Shapes:
 
 def _draw(name: str, shape: tuple[int, ...]) -> torch.Tensor:
     noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape).astype(np.float32)
+    return _scaled(name, torch.from_numpy(noise))
+
+
+def _scaled(name: str, noise: torch.Tensor) -> torch.Tensor:
     if name.endswith("gamma"):
-        return torch.from_numpy(0.2 + 0.05 * noise)
+        return 0.2 + 0.05 * noise
     if name.endswith("weight"):
-        return torch.from_numpy(1 + 0.1 * noise if len(shape) == 1 else 0.7 * noise / math.sqrt(math.prod(shape[1:])))
-    return torch.from_numpy(0.1 * noise)
+        return 1 + 0.1 * noise if noise.ndim == 1 else 0.7 * noise / math.sqrt(math.prod(noise.shape[1:]))
+    return 0.1 * noise
 
 
 def write(path: Path, shapes: Shapes) -> Path:

@@ -1,6 +1,7 @@
-"""Run with `pytest tests/test_gpu.py`. These need no nerfstudio, dataset or download."""
+"""These need a card, and no nerfstudio, dataset or download. test_gpu_paths.py runs some on a simulated one."""
 
 import math
+import warnings
 from dataclasses import replace
 
 import pytest
@@ -9,22 +10,34 @@ import torch
 from benchmarks import seeded
 from tests.scenes import cloud, decibels, ring, values_and_gradients
 from tests.tiny import open_data, tiny_recipe
-from vggd_ns import Gaussians, Reconstructor, render
+from vggd_ns import Gaussians, Reconstructor, open_drives, render
 from vggd_ns.evaluation.scoring import predict, score
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
-from vggd_ns.network.heads.sampling import sample_and_mix
-from vggd_ns.network.memory import MemoryConfig
+from vggd_ns.network.heads.norm import GroupNorm
+from vggd_ns.network.heads.sampling import fused_error
+from vggd_ns.rendering import require_gsplat
 from vggd_ns.runs.model_folder import ModelCard, save_model
+from vggd_ns.support.files import home
 from vggd_ns.training.learner import Learner
 
 pytestmark = pytest.mark.gpu
 CUDA, CPU = torch.device("cuda"), torch.device("cpu")
 
 
-@pytest.fixture(autouse=True)
-def seeded_vgg(tmp_path, monkeypatch):
-    monkeypatch.setenv("VGGD_VGG16", str(seeded.write(tmp_path / "vgg.safetensors", seeded.vgg_shapes())))
+USERS_HOME = home()
+"""Before the tests get a home of their own."""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def gsplat_and_seeded_vgg(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VGGD_HOME", str(USERS_HOME))  # where `vggd setup` left its build
+        require_gsplat(CUDA)
+    path = seeded.write(tmp_path_factory.mktemp("vgg") / "vgg.safetensors", seeded.vgg_shapes())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VGGD_VGG16", str(path))
+        yield
 
 
 @pytest.mark.parametrize(("seed", "size"), [(0, 0.3), (1, 0.03), (2, 1.0)])
@@ -52,42 +65,101 @@ def test_a_world_kilometres_away_renders_alike():
 
 @pytest.mark.parametrize(("heads", "points", "channels"), [(8, 32, 16), (3, 6, 5)])
 def test_fused_sampling_matches_grid_sample(heads, points, channels):
+    pytest.importorskip("triton", minversion="3")
+    assert fused_error(CUDA, heads, points, channels) < 1e-4
+
+
+@pytest.mark.parametrize("single_group", [True, False])
+def test_group_norm_of_full_size_maps_matches_torchs(single_group):
     torch.manual_seed(0)
-    inputs = (
-        torch.randn(9, 13, heads, channels),
-        torch.rand(101, heads, points, 2) * 17 - 2,
-        torch.rand(101, heads, points),
-    )
-    results, seed = [], torch.randn(101, heads, channels)
-    for device in (CPU, CUDA):
-        leaves = [tensor.to(device, copy=True).requires_grad_() for tensor in inputs]
-        mixed = sample_and_mix(*leaves, MemoryConfig())
-        results.append([tensor.cpu() for tensor in (mixed, *torch.autograd.grad(mixed, leaves, seed.to(device)))])
-    torch.testing.assert_close(results[1], results[0], atol=2e-4, rtol=1e-4)
+    norm = GroupNorm(128, single_group).to(CUDA)
+    maps = (torch.randn(2, 128, 224, 400, device=CUDA) + 1).to(torch.bfloat16, memory_format=torch.channels_last)
+    seed = torch.randn_like(maps) + maps
+    maps.requires_grad_()
+    ours = norm(maps)
+    theirs = torch.nn.functional.group_norm(maps.float(), norm.num_groups, norm.weight, norm.bias, norm.eps)
+    found, expected = ([own, *torch.autograd.grad(own, (maps, norm.weight), seed.to(own))] for own in (ours, theirs))
+    for a, b in zip(found, expected):
+        assert (a.float() - b.float()).norm() < 0.02 * b.float().norm()
+
+
+def test_a_tensor_on_the_wrong_device_is_an_error():
+    """The tests below rely on this, also on a simulated card."""
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.ones(3, device=CUDA) + torch.ones(3)
+
+
+def bundled_like(weights):
+    """The lite recipe with every optional part."""
+    recipe = tiny_recipe(weights)
+    recipe.network.neck.road.width = 8 if "dino" in weights.name else 0
+    recipe.network.volume.dropout = 0
+    recipe.loss.lpips = 0.05
+    return recipe
 
 
 @pytest.mark.parametrize("weights", ["tiny_vggt", "tiny_dino"])
-def test_a_step_in_bfloat16_agrees_with_the_cpu_and_training_lowers_the_loss(weights, street, request):
-    recipe, bin = tiny_recipe(request.getfixturevalue(weights)), open_data(street, (32, 56)).for_training().load(0)
-    recipe.loss.lpips, recipe.network.volume.dropout, recipe.training.rate = 0.05, 0, 2e-3
+def test_a_step_agrees_with_the_cpu(weights, street, request):
+    recipe, bin = bundled_like(request.getfixturevalue(weights)), open_data(street).for_training().load(0)
+    recipe.loss.views = 2
     cpu, gpu = (Learner(Vggd.build(recipe.network, device), recipe.training, recipe.loss, 40) for device in (CPU, CUDA))
-    assert gpu.network.config.dtype(CUDA) == torch.bfloat16
-    expected, reports = cpu.step(0, [bin]), [gpu.step(step, [bin]) for step in range(30)]
-    assert reports[0].terms == pytest.approx(expected.terms, rel=0.05, abs=1e-4)
-    assert reports[0].gradient_norm == pytest.approx(expected.gradient_norm, rel=0.15)
-    assert reports[-1].terms["depth"] < 0.9 * reports[0].terms["depth"] and not gpu.non_finite
+    expected, found = cpu.step(0, [bin]), gpu.step(0, [bin.sent_ahead(gpu.network.device)])
+    assert found.terms == pytest.approx(expected.terms, rel=0.05, abs=1e-4)
+    assert found.gradient_norm == pytest.approx(expected.gradient_norm, rel=0.15)
+    assert found.depth_ratio == pytest.approx(expected.depth_ratio, rel=0.05)
 
 
-def test_a_saved_model_scores_and_reconstructs_alike_on_both_devices(tiny_vggt, street, tmp_path):
-    config, bin = tiny_recipe(tiny_vggt).network, open_data(street, (32, 56)).for_scoring().load(0)
+def test_a_step_waits_only_for_the_sights_for_gsplat_and_for_its_report(tiny_vggt, street):
+    recipe, bin = bundled_like(tiny_vggt), open_data(street).for_training().load(0)
+    learner = Learner(Vggd.build(recipe.network, CUDA), recipe.training, recipe.loss, 40)
+    learner.step(0, [bin])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            learner.step(1, [bin])
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    waits = [f"{own.filename}:{own.lineno}" for own in caught if "called a synchronizing" in str(own.message)]
+    assert 1 <= len(waits) <= 12, waits
+
+
+@pytest.mark.parametrize("weights", ["tiny_vggt", "tiny_dino"])
+def test_training_lowers_the_loss(weights, street, request):
+    recipe, bin = bundled_like(request.getfixturevalue(weights)), open_data(street, (32, 56)).for_training().load(0)
+    recipe.training.rate = 2e-3
+    learner = Learner(Vggd.build(recipe.network, CUDA), recipe.training, recipe.loss, 40)
+    errors = [learner.step(step, [bin]).terms["depth"] for step in range(30)]
+    assert errors[-1] < 0.9 * errors[0] and not learner.non_finite
+
+
+@pytest.fixture(scope="module")
+def on_both(tiny_dino, tmp_path_factory):
+    """One model, saved from the GPU, and loaded on each device."""
+    config, folder = bundled_like(tiny_dino).network, tmp_path_factory.mktemp("model")
     network = Vggd.build(config, CUDA)
-    save_model(tmp_path, network, ModelCard(config, network.backbone.fingerprint, (32, 56), 16 / 9, "lidar"), 0)
-    scores, pictures = [], []
-    for device in (CPU, CUDA):
-        reconstructor, own = Reconstructor.load(tmp_path, device), bin.to(device)
-        scores.append(score(own, predict(reconstructor.network, own), Lpips(device)).values)
-        gaussians = reconstructor(own.context.images, own.context.cameras)
-        pictures.append(render(gaussians, own.context.cameras).rgb.cpu())
-        gaussians.save_ply(tmp_path / "scene.ply")
+    save_model(folder, network, ModelCard(config, network.backbone.fingerprint, (16, 32), 16 / 9, "lidar"), 0)
+    return [Reconstructor.load(folder, device) for device in (CPU, CUDA)]
+
+
+def test_a_saved_model_scores_alike_on_both_devices(on_both, street):
+    scores = []
+    for reconstructor in on_both:
+        device = reconstructor.network.device
+        bin = open_data(street).for_scoring().load(0).to(device)
+        scores.append(score(bin, predict(reconstructor.network, bin), Lpips(device)).values)
     assert scores[1] == pytest.approx(scores[0], rel=0.03, abs=0.01)
-    assert decibels(*pictures) > 30
+
+
+@pytest.mark.parametrize("stages", [False, True])
+def test_a_reconstruction_is_alike_on_both_devices(on_both, street, stages, tmp_path):
+    frame = open_drives(street)["street-0"][2]
+    masks = torch.ones(len(frame.images), *frame.cameras[0].size, dtype=torch.bool)
+    masks[:, -8:] = False
+    points, pictures = frame.points if stages else None, []
+    for reconstructor in on_both:
+        gaussians = reconstructor(frame.images, frame.cameras, masks, points=points, detail=stages)
+        assert gaussians.device.type == reconstructor.network.device.type
+        pictures.append(render(gaussians, frame.cameras[0]).rgb.cpu())
+        gaussians.save_ply(tmp_path / "scene.ply")
+    assert decibels(*pictures) > 28

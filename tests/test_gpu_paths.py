@@ -1,10 +1,12 @@
 """As much of the GPU's code as a CPU can run. test_gpu.py has the real thing."""
 
 import inspect
+import json
 import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import gsplat
 import pytest
@@ -13,33 +15,96 @@ import torch
 from tests.rendering.twin import render_slowly
 from tests.scenes import cloud, decibels, random_pose, ring
 from tests.tiny import open_data, tiny_recipe
-from vggd_ns import Cameras, Gaussians, render
+from vggd_ns import Cameras, Gaussians, VggdError, render
+from vggd_ns.geometry import Views
 from vggd_ns.network import NetworkConfig, Vggd
+from vggd_ns.network.attention import attention_kernel, require_attention
+from vggd_ns.network.heads import sampling
+from vggd_ns.rendering.cuda import rasterise
 from vggd_ns.rendering.cuda.rasterise import rasterise_cuda
 from vggd_ns.training.learner import Learner
 
-FUSED_AGAINST_PLAIN = """
-import torch
-from vggd_ns.network.heads.sampling import FusedSampling, MemoryConfig, sample_and_mix
+CPU = torch.device("cpu")
+simulated = pytest.mark.skipif(
+    torch.cuda.is_available() or not torch.backends.cuda.is_built() or torch.__version__ < "2.14",
+    reason="the simulated card needs a CUDA build of torch 2.14, and no real card",
+)
 
-torch.manual_seed(0)
-inputs = torch.randn(9, 13, 3, 5), torch.rand(31, 3, 6, 2) * 17 - 2, torch.rand(31, 3, 6)
-seed, results = torch.randn(31, 3, 5), []
-for sample in (FusedSampling.apply, lambda *tensors: sample_and_mix(*tensors, MemoryConfig())):
-    leaves = [tensor.clone().requires_grad_() for tensor in inputs]
-    mixed = sample(*leaves)
-    results.append([mixed, *torch.autograd.grad(mixed, leaves, seed)])
-torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
-"""
+
+def python(*arguments, **variables):
+    root = Path(__file__).parents[1]
+    result = subprocess.run(
+        [sys.executable, *arguments], cwd=root, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
+    return result.stdout
+
+
+@simulated
+def test_steps_and_reconstructions_keep_their_tensors_on_a_simulated_card():
+    chosen = "wrong_device or agrees_with_the_cpu or on_both_devices"
+    assert "6 passed" in python("benchmarks/simulated.py", "pytest", "-q", "tests/test_gpu.py", "-k", chosen)
+
+
+@simulated
+def test_the_papers_size_keeps_within_its_waits_and_bytes():
+    counts = json.loads(python("benchmarks/counts.py", "--json"))
+    for name, teraflops, waits, gigabytes in (("reconstruction", 17.9, 2, 80), ("training_bin", 50, 12, 250)):
+        own = counts[name]
+        assert own["teraflops"] == pytest.approx(teraflops, rel=0.05)
+        assert 1 <= own["waits"] <= waits, own["waits_by_line"]
+        assert own["gigabytes_moved"] <= gigabytes
+        assert "native_group_norm" not in own["gigabytes_by_operation"]
 
 
 def test_the_fused_kernel_matches_grid_sample_in_tritons_interpreter():
-    pytest.importorskip("triton")
-    environment = os.environ | {"TRITON_INTERPRET": "1"}
-    result = subprocess.run(
-        [sys.executable, "-c", FUSED_AGAINST_PLAIN], env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
+    pytest.importorskip("triton", minversion="3")
+    code = "from vggd_ns.network.heads.sampling import *; print(fused_error(torch.device('cpu'), 3, 6, 5))"
+    assert float(python("-c", code, TRITON_INTERPRET="1")) < 1e-5
+
+
+def test_a_triton_that_cannot_compile_is_named_once_and_not_used(monkeypatch, capsys):
+    def fail(*_):
+        raise RuntimeError("Failed to find C compiler.")
+
+    monkeypatch.setattr(sampling, "_fused_on", {})
+    monkeypatch.setattr(sampling, "upload", lambda tensor, device: tensor)
+    monkeypatch.setattr(sampling, "_launch", fail)
+    assert [sampling.try_fused_sampling(torch.device("cuda:0")) for _ in range(2)] == [False, False]
+    message = capsys.readouterr().err
+    assert message.count("Failed to find C compiler") == 1 and "Using grid_sample" in message
+
+
+def test_an_attention_kernel_is_chosen_for_the_block_alone_and_refused_on_a_cpu():
+    backend = torch.backends.cuda
+    with attention_kernel("flash"):
+        assert backend.flash_sdp_enabled() and not backend.mem_efficient_sdp_enabled()
+    assert backend.mem_efficient_sdp_enabled() and backend.math_sdp_enabled()
+    with pytest.raises(VggdError, match="needs a GPU"):
+        require_attention("cudnn", CPU, torch.float32)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="compiling needs torch 2.7")
+@pytest.mark.parametrize("weights", ["tiny_vggt", "tiny_dino"])
+def test_each_stage_compiles_to_one_graph_that_serves_other_cameras_too(weights, request, monkeypatch):
+    monkeypatch.setattr(NetworkConfig, "dtype", lambda self, device: torch.bfloat16)
+    config = tiny_recipe(request.getfixturevalue(weights)).network
+    config.neck.road.width = 8 if weights == "tiny_dino" else 0
+    config.pixel = replace(config.pixel, widths=(8,), key_strides=(8,))
+    config.volume = replace(config.volume, layers=2, dropout=0)
+    network = Vggd.build(config, CPU)
+    views = Views(torch.rand(2, 3, 16, 24), ring(2, 16, 24))
+    moved = replace(views, cameras=views.cameras.shifted(torch.tensor([9.0, 3, 0])))
+    assert len({len(network.volume_head.sights(own.cameras)[0].cells) for own in (views, moved)}) == 2
+    expected, names = network(moved).gaussians(), list(network.state_dict())
+
+    graphs = []
+    torch._dynamo.reset()
+    network.compile_stages(fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    network(views)
+    count = len(graphs)
+    torch.testing.assert_close(network(moved).gaussians().tensors, expected.tensors)
+    assert 4 <= count == len(graphs) <= 7 and list(network.state_dict()) == names
 
 
 def test_gsplat_is_called_by_its_signature_and_conventions(monkeypatch):
@@ -48,6 +113,7 @@ def test_gsplat_is_called_by_its_signature_and_conventions(monkeypatch):
     def stand_in(*args, **named):
         given = signature.bind(*args, **named).arguments
         assert (given["render_mode"], given["near_plane"], given["viewmats"].dtype) == ("RGB+D", 0.2, torch.float32)
+        assert given["means"].isfinite().all() and len(given["viewmats"]) == 1
         gaussians = Gaussians(*(given[name] for name in ("means", "quats", "scales", "opacities", "colors")))
         view = render_slowly(
             gaussians, Cameras(given["Ks"], given["viewmats"].inverse(), given["height"], given["width"])
@@ -57,7 +123,9 @@ def test_gsplat_is_called_by_its_signature_and_conventions(monkeypatch):
     monkeypatch.setattr(gsplat, "rasterization", stand_in)
     offset = random_pose(0, reach=500)[:3, 3]
     gaussians, cameras = replace(cloud(), means=cloud().means + offset.float()), ring(2).shifted(offset)
+    gaussians.means[0] = torch.nan
     expected = render(gaussians, cameras)
+    monkeypatch.setattr(rasterise, "_PAIRS_AT_ONCE", len(gaussians))
     for ours, theirs in zip(rasterise_cuda(gaussians, cameras, 0.2), (expected.rgb, expected.depth, expected.alpha)):
         assert decibels(ours, theirs) > 60
     assert not rasterise_cuda(cloud(0), cameras, 0.2)[0].any()

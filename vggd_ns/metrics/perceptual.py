@@ -13,6 +13,7 @@ from vggd_ns.support.errors import VggdError
 from vggd_ns.support.hub import fetch, open_weights
 
 Maps = Float[Tensor, "view channel height width"]
+Vectors = Float[Tensor, "view height width channel"]
 
 TRUNK = "timm/vgg16.tv_in1k"
 MIN_SIDE = 16
@@ -55,10 +56,33 @@ class Lpips:
 def _distance(ours: Maps, theirs: Maps, head: Float[Tensor, " channel"]) -> Float[Tensor, " view"]:
     """The weighted squared difference of unit vectors. The maps keep their precision, which autocast would raise."""
     with torch.autocast(ours.device.type, enabled=False):
-        ours, theirs = ours.permute(0, 2, 3, 1), theirs.permute(0, 2, 3, 1)
-        difference = (ours * _inverse_length(ours)).addcmul_(theirs, -_inverse_length(theirs))
-        by_channel = difference.square().sum((1, 2)).float() / (ours.shape[1] * ours.shape[2])
-        return (by_channel * head).sum(1)
+        by_channel: Any = _SquaredDifference.apply(ours.permute(0, 2, 3, 1), theirs.permute(0, 2, 3, 1))
+        return (by_channel * head).sum(1) / (ours.shape[2] * ours.shape[3])
+
+
+class _SquaredDifference(torch.autograd.Function):
+    """Of unit vectors, summed over the pixels. Autograd's own backward pass would read the maps twice as often."""
+
+    @staticmethod
+    def forward(ctx: Any, ours: Vectors, theirs: Vectors) -> Float[Tensor, "view channel"]:
+        our_inverse, their_inverse = _inverse_length(ours), _inverse_length(theirs)
+        difference = (ours * our_inverse).addcmul_(theirs, -their_inverse)
+        ctx.save_for_backward(difference, ours, our_inverse, theirs, their_inverse)
+        return difference.square().sum((1, 2)).float()
+
+    @staticmethod
+    def backward(ctx: Any, d_sums: Tensor) -> tuple[Tensor | None, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        difference, ours, our_inverse, theirs, their_inverse = ctx.saved_tensors
+        d_unit = difference * (2 * d_sums).to(difference.dtype)[:, None, None]
+
+        def through_length(vectors: Vectors, inverse: Tensor) -> Vectors:
+            along = (d_unit * vectors).sum(-1, keepdim=True) * inverse * inverse
+            return (d_unit * inverse).addcmul_(vectors, -along * inverse)
+
+        return (
+            through_length(ours, our_inverse) if ctx.needs_input_grad[0] else None,
+            -through_length(theirs, their_inverse) if ctx.needs_input_grad[1] else None,
+        )
 
 
 def _inverse_length(vectors: Float[Tensor, "*batch channel"]) -> Float[Tensor, "*batch 1"]:

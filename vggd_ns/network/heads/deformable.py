@@ -65,11 +65,15 @@ class PlaneAttention(nn.Module):
             anchors = self.grid.pillars(own, self.anchors, plane.device)[:, None, :, None]
             offsets = self.offsets[own](queries).view(len(queries), 3, self.heads, self.anchors, OFFSETS, 2)
             shares = self.plane_weights[own](queries).view(len(queries), 3, self.heads, 1).softmax(1)
-            weights = shares * self.point_weights[own](queries).view(len(queries), 3, self.heads, -1).softmax(-1)
-            mixed = [
-                sample_and_mix(value, (anchors[..., a : b + 1 : b - a] + offset).flatten(2, 3), weight, self.memory)
-                for value, (a, b), offset, weight in zip(values, PLANES, offsets.unbind(1), weights.unbind(1))
-            ]
+            logits = self.point_weights[own](queries).view(len(queries), 3, self.heads, -1)
+            with torch.autocast(logits.device.type, enabled=False):  # It would copy them to float32.
+                weights = logits.softmax(-1)
+            mixed = []
+            for value, (row, column), offset, share, weight in zip(
+                values, PLANES, offsets.unbind(1), shares.unbind(1), weights.unbind(1)
+            ):
+                places = anchors[..., row : column + 1 : column - row] + offset
+                mixed.append(sample_and_mix(value, places.flatten(2, 3), weight * share, self.memory))
             results.append(self.outputs[own]((mixed[0] + mixed[1] + mixed[2]).view(plane.shape)))
         return results
 

@@ -48,20 +48,15 @@ class _CrossViewAttention(nn.Module):
 
     def forward(self, maps: Maps) -> Maps:
         if not self.memory.splits_views(maps):
-            # The attention itself is costly to recompute, so only what leads to it is.
-            queries, shrunk = self.memory.run(self._queries_and_shrunk, maps)
-            return self._attend(maps, queries, *self._keys_and_values(shrunk))
+            pixels = self._normed(maps)
+            return self._attend(maps, self.query(pixels), *self._keys_and_values(self._shrunk(pixels)))
 
-        # A CPU keeps float32 and needs the room, so it norms twice and keeps no queries.
+        # A CPU keeps float32 and needs the room, so it norms twice and recomputes the attention.
         keys, values = self._keys_and_values(self.memory.by_view(lambda own: self._shrunk(self._normed(own)), maps))
         return self.memory.by_view(lambda own: self._attend(own, self.query(self._normed(own)), keys, values), maps)
 
     def _normed(self, maps: Maps) -> Pixels:
         return self.norm(maps).permute(0, 2, 3, 1)
-
-    def _queries_and_shrunk(self, maps: Maps) -> tuple[Pixels, Pixels]:
-        pixels = self._normed(maps)
-        return self.query(pixels), self._shrunk(pixels)
 
     def _shrunk(self, pixels: Pixels) -> Pixels:
         """A depthwise convolution whose kernel is its stride, which cuDNN does slowly."""

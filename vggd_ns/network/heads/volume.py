@@ -133,8 +133,9 @@ class VolumeHead(nn.Module):
         pooled = F.adaptive_avg_pool2d(features, small.size).permute(0, 2, 3, 1)
         images = self.embed(torch.cat([pooled, pluecker_rays(small)], dim=-1))
         codes = self._position_codes()
-        for layer in self.layers:
-            planes = self.memory.run(layer, planes, codes, images, seen)
+        for layer in self.layers:  # A GPU has room for what they keep, and recomputing it is slow.
+            arguments = (planes, codes, images, seen)
+            planes = layer(*arguments) if features.is_cuda else self.memory.run(layer, *arguments)
         return planes
 
     def _position_codes(self) -> list[Plane]:
