@@ -16,7 +16,7 @@ from vggd_ns.training.bundled.recipe import DepthPhase, HeadsPhase, for_real_roa
 def test_the_depth_loss_takes_scale_only_from_dense_depth():
     views = Outing(Random(1), (32, 48)).frame()
     assert depth_loss(views.depth, views) == 0 and depth_loss(1.3 * views.depth, views) > 0.1
-    sparse = replace(views, depth=views.depth * (torch.arange(32) % 2)[:, None] * (views.depth < FARTHEST))
+    sparse = replace(views, depth=views.depth * (torch.arange(32) % 4 == 0)[:, None] * (views.depth < FARTHEST))
     assert depth_loss(1.3 * views.depth, sparse) < 1e-5
 
 
