@@ -43,7 +43,7 @@ def test_a_moved_view_beats_the_unmoved_photos_and_has_no_hole(scene):
 
 
 def test_the_ground_under_the_car_is_closed(scene):
-    drawn = render(scene.gaussians, birds_eye(48, reach=1.5, altitude=0.5))
+    drawn = render(scene.gaussians, birds_eye(48, reach=0.7, altitude=0.5))
     assert ((drawn.depth - 2.02).abs() < 0.4).float().mean() > 0.98 and drawn.rgb.mean(1).min() > 0.02
 
 

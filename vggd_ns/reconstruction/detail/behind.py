@@ -12,7 +12,7 @@ from vggd_ns.geometry import Gaussians
 from vggd_ns.geometry.rotations import quaternion_to_matrix
 from vggd_ns.reconstruction.detail.edges import near_edges
 from vggd_ns.reconstruction.detail.maps import filled, scaled
-from vggd_ns.reconstruction.detail.surfaces import EDGE, FARTHEST, Surface
+from vggd_ns.reconstruction.detail.surfaces import EDGE, FARTHEST, SKY, Surface
 from vggd_ns.reconstruction.detail.surfels import for_pixels
 from vggd_ns.reconstruction.ground import Ground
 from vggd_ns.reconstruction.sight import Sight, dilated
@@ -21,8 +21,6 @@ ON_GROUND = 0.25
 """Metres above the plane."""
 _UNDER = 1.03
 """How many times as deep as a surface the layer under it lies."""
-_SKY = 100.0
-"""Metres."""
 _MAX_PUSH = 2.0
 _RIM = 2.8
 """Scales from a Gaussian's middle within which it shows."""
@@ -41,13 +39,17 @@ def background(surface: Surface, owned: Bool[Tensor, "height width"], ground: Gr
     beside = dilated(disparity, 1) - disparity > step
     far_side = (dilated(disparity, 3) - disparity > 3 * step) | beside
     far_side &= disparity + dilated(-disparity, 1) < step
-    # A pixel right at an edge holds some of the near side's colour. Sky is a last resort.
-    weights = far_side * surface.kept * torch.where(beside, 0.1, 1.0) * torch.where(disparity < 1 / _SKY, 0.2, 1.0)
-    guess = filled(torch.cat([surface.colors, disparity[None]]), weights, steps=(2, 4))
-    colors, behind = guess[:3], guess[3].clamp(min=1 / FARTHEST)
+    weights = far_side * surface.kept * torch.where(beside, 0.1, 1.0)  # At an edge the near side's colour is mixed in.
+    sky = disparity < 1 / SKY
+    weights = weights * (sky | ~dilated(sky, 3))  # The skyline's depth is blurred, so it only seems to be a background.
+    guess = filled(torch.cat([surface.colors, disparity[None]]), weights * ~sky, steps=(2, 4))
+    is_sky = filled(sky.float(), weights, steps=(2, 4)) > 0.5
+    open_sky = surface.kept * sky * torch.where(dilated(~sky, 1), 0.01, 1.0)
+    colors = torch.where(is_sky, filled(surface.colors, open_sky), guess[:3])
+    behind = guess[3].masked_fill(is_sky, 0).clamp(min=1 / FARTHEST)
     if ground is not None:
         plane = ground.disparity(surface.camera)[0]
-        on_ground = surface.kept & (ground.height(surface.points) < ON_GROUND) & (plane > 0) & ~beside
+        on_ground = surface.kept & ~dilated(ground.height(surface.points) > ON_GROUND, 1) & (plane > 0)
         if on_ground.any():
             colors = torch.where(plane > behind, filled(surface.colors, on_ground, steps=(2, 4)), colors)
             behind = torch.maximum(behind, plane)

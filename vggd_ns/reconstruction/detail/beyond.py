@@ -13,8 +13,8 @@ from torch import Tensor
 
 from vggd_ns.geometry import Gaussians
 from vggd_ns.reconstruction.detail.behind import ON_GROUND, out_of_sight
-from vggd_ns.reconstruction.detail.maps import Map, filled, scaled, slope
-from vggd_ns.reconstruction.detail.surfaces import FARTHEST, Surface
+from vggd_ns.reconstruction.detail.maps import Map, filled, slope
+from vggd_ns.reconstruction.detail.surfaces import FARTHEST, SKY, Surface
 from vggd_ns.reconstruction.detail.surfels import OPAQUE, WIDE, spanning
 from vggd_ns.reconstruction.ground import Ground
 from vggd_ns.reconstruction.sight import Sight
@@ -53,7 +53,10 @@ def beyond(surfaces: Sequence[Surface], ground: Ground | None, count: int) -> Ga
         sight = Sight.of(guesses.means, surface.camera)
         widened = Sight(sight.grid / _MARGIN, sight.depth)
         unseen &= ~(surface.frames(sight) & surface.frames(widened))
-    return Gaussians.cat([out_of_sight(guesses[unseen], surfaces), _backdrop(guessed)])
+    # Beside the sky, what a move uncovers is more sky.
+    sky_weights = 1 + 30.0 * (points.norm(dim=1) > SKY)
+    weighted = _panorama(points, torch.cat([colors * sky_weights, sky_weights[None]]), _BACKDROP_ROWS)
+    return Gaussians.cat([out_of_sight(guesses[unseen], surfaces), _backdrop(weighted[:3] / weighted[3].clamp(min=1))])
 
 
 def _panorama(
@@ -97,5 +100,4 @@ def _backdrop(colors: Float[Tensor, "3 row column"]) -> Gaussians:
     means = BACKDROP * (polar.sin()[..., None] * outward + polar.cos()[..., None] * ahead).flatten(0, 1)
     quats = means.new_tensor([1, 0, 0, 0]).expand(len(means), 4)
     scales = torch.full_like(means, 0.8 * BACKDROP * math.pi / _BACKDROP_ROWS)
-    colors = scaled(colors, polar.shape, "area").flatten(1).T
-    return Gaussians(means, quats, scales, torch.full_like(means[:, 0], OPAQUE), colors)
+    return Gaussians(means, quats, scales, torch.full_like(means[:, 0], OPAQUE), colors.flatten(1).T)

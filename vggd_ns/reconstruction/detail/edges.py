@@ -4,11 +4,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from vggd_ns.reconstruction.detail.maps import Map, scaled, slope
-from vggd_ns.reconstruction.detail.surfaces import EDGE, Photo, Surface
+from vggd_ns.reconstruction.detail.maps import Map, blurred, filled, scaled, slope
+from vggd_ns.reconstruction.detail.surfaces import EDGE, SKY, Photo, Surface
 from vggd_ns.reconstruction.sight import dilated
 
 _COLOR_SPREAD = 0.06
+_STANDS_OUT = 0.04
+"""How much darker than the sky around it."""
+_GROWTH = 8
 _FOREGROUND = 1.3
 """Doubt goes to the nearer side: a rim of background on a pole shows less than a piece of pole left behind."""
 
@@ -16,7 +19,20 @@ _FOREGROUND = 1.3
 def sharpened(surface: Surface) -> Surface:
     """The network blurs an edge into a ramp, which would show as a stretched sheet. Each pixel of it takes a side."""
     disparity = _take_sides(surface, surface.disparity, surface.colors, reach=3)
-    return Surface(surface.camera, disparity, surface.colors, surface.kept)
+    return Surface(surface.camera, _out_of_the_sky(disparity, surface.colors), surface.colors, surface.kept)
+
+
+def _out_of_the_sky(disparity: Map, colors: Float[Tensor, "3 height width"]) -> Map:
+    """The network leaves twigs and the tops of poles in the sky. What stands out there joins what it touches."""
+    sky = disparity < 1 / SKY
+    open_sky = ~dilated(~sky, 2)
+    if not open_sky.any():
+        return disparity
+    expected = blurred(filled(colors, open_sky), 3)
+    stands_out = sky & ((expected - colors).mean(0) > _STANDS_OUT)
+    for _ in range(_GROWTH):
+        disparity = torch.where(stands_out & (disparity < 1 / SKY), dilated(disparity, 1), disparity)
+    return disparity
 
 
 def enlarged(surface: Surface, photo: Photo, doublings: int) -> Surface:

@@ -29,6 +29,7 @@ _DOUBLINGS = 2
 _SCALES = (0.35, 0.6)
 """In cell sides: of a single pixel's Gaussian, which the renderer's own blur widens, and of a larger cell's."""
 _BURNT = 235
+_LARGE = 720
 _EDGE_ERROR = 1e-3
 _BACKGROUND_SHARE, _UNDERLAY_SHARE, _BEYOND_SHARE = 0.06, 0.02, 0.03
 """Of the budget, at most."""
@@ -80,7 +81,11 @@ def _guesses(survey: Survey, owned: Sequence[Bool[Tensor, "height width"]], budg
 def _in_one_exposure(photo: Photo, gain: Float[Tensor, "3"]) -> Float[Tensor, "3 height width"]:
     """A burnt-out pixel has no colour of its own, so it stays grey, where the white balance would tint it."""
     burnt = (photo.pixels.amin(0).float() - _BURNT).div_(255 - _BURNT).relu_()
-    return photo.pixels / torch.lerp(255 * gain[:, None, None], 255 * gain.min(), burnt)
+    colors = photo.pixels / torch.lerp(255 * gain[:, None, None], 255 * gain.min(), burnt)
+    if photo.camera.height >= _LARGE:  # A sensor's outermost rows are often dark, and would hang in the sky as a line.
+        colors[:, 0] = colors[:, 1]
+        colors[:, -1] = colors[:, -2]
+    return colors
 
 
 def _quadtree(photo: Photo, surface: Surface, owned: Bool[Tensor, "height width"]) -> Quadtree:

@@ -13,7 +13,8 @@ from vggd_ns.reconstruction.detail.maps import Map, scaled
 from vggd_ns.reconstruction.sight import Sight, dilated
 
 FARTHEST = 250.0
-"""Metres."""
+SKY = 100.0
+"""Metres. What lies further counts as sky."""
 EDGE = 1.5
 """A step in disparity of more than this, times the focal length, is an edge. No surface that passes over 0.7 m from the
 camera is so steep. It is also how many pixels a move of 1 m opens between two neighbours."""
