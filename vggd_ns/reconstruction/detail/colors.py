@@ -24,17 +24,20 @@ def fitted_colors(
     target: Float[Tensor, "3 height width"],
     weights: Map,
     brightest: Float[Tensor, "3"],
+    slack: Float[Tensor, " gaussian"],
     passes: int,
 ) -> Float[Tensor, "gaussian 3"]:
-    """What the Gaussians leave uncovered is taken to show the target, as the layer under them nearly does."""
+    """Each colour moves by at most its `slack`. What the Gaussians leave uncovered is taken to show the target."""
     pull = color_pull(gaussians, camera, target, weights)
     shares = pull(torch.zeros_like(gaussians.colors)) - pull(torch.ones_like(gaussians.colors))
     # A Gaussian that this camera hardly sees may be seen from elsewhere, so it keeps nearly its own colour.
     steps = _STEP / (shares + 0.1)
+    least = (gaussians.colors - slack[:, None]).relu()
+    greatest = (gaussians.colors + slack[:, None]).minimum(brightest)
     colors = ahead = gaussians.colors
     pace = 1.0
     for _ in range(passes):
-        earlier, colors = colors, torch.addcmul(ahead, steps, pull(ahead)).clamp_(min=0).minimum(brightest)
+        earlier, colors = colors, torch.addcmul(ahead, steps, pull(ahead)).clamp_(least, greatest)
         earlier_pace, pace = pace, (1 + math.sqrt(1 + 4 * pace**2)) / 2
         ahead = torch.lerp(earlier, colors, 1 + (earlier_pace - 1) / pace)
     return colors

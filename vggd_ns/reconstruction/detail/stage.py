@@ -16,10 +16,10 @@ from vggd_ns.reconstruction.detail.cells import Quadtree, threshold_for
 from vggd_ns.reconstruction.detail.colors import fitted_colors
 from vggd_ns.reconstruction.detail.edges import near_edges
 from vggd_ns.reconstruction.detail.maps import scaled
-from vggd_ns.reconstruction.detail.surfaces import Photo, Surface
+from vggd_ns.reconstruction.detail.surfaces import EDGE, Photo, Surface
 from vggd_ns.reconstruction.detail.surfels import on_surface
 from vggd_ns.reconstruction.detail.survey import Survey
-from vggd_ns.reconstruction.sight import Sight
+from vggd_ns.reconstruction.sight import Sight, dilated
 from vggd_ns.support.errors import VggdError
 
 DEFAULT_BUDGET = 2_000_000
@@ -28,6 +28,7 @@ _DOUBLINGS = 2
 """Of the network's size, for depth. Finer than that, a photo says little more of where an edge lies."""
 _SCALES = (0.35, 0.6)
 """In cell sides: of a single pixel's Gaussian, which the renderer's own blur widens, and of a larger cell's."""
+_FAR_SIDE_SLACK = 0.05
 _BURNT = 235
 _LARGE = 720
 _EDGE_ERROR = 1e-3
@@ -60,9 +61,9 @@ def add_detail(survey: Survey, budget: int = DEFAULT_BUDGET) -> Gaussians:
     layers = []
     for photo, surface, tree, gain, change in zip(survey.photos, fine, trees, survey.gains, shading):
         target = _in_one_exposure(photo, gain) + scaled(change, photo.camera.size)
-        layer = _layer(photo, surface, target, *tree.leaves(threshold))
+        layer, slack = _layer(photo, surface, target, *tree.leaves(threshold))
         brightest = (1 / gain).clamp(min=1)
-        colors = fitted_colors(layer, photo.camera, target, tree.wanted[0].float(), brightest, passes)
+        colors = fitted_colors(layer, photo.camera, target, tree.wanted[0].float(), brightest, slack, passes)
         layers.append(replace(layer, colors=colors))
     return Gaussians.cat([*layers, guesses])
 
@@ -101,8 +102,11 @@ def _layer(
     target: Float[Tensor, "3 height width"],
     middles: Float[Tensor, "cell 2"],
     sides: Float[Tensor, " cell"],
-) -> Gaussians:
-    grid = 2 * middles / middles.new_tensor(photo.camera.size[::-1]) - 1
-    colors = Sight(grid, sides).sample(target).T.contiguous()
+) -> tuple[Gaussians, Float[Tensor, " cell"]]:
+    """One camera's Gaussians in their cells' colours, and how far each colour may then be changed."""
+    sight = Sight(2 * middles / middles.new_tensor(photo.camera.size[::-1]) - 1, sides)
     sizes = sides * torch.where(sides == 1, *_SCALES)
-    return on_surface(surface, photo.camera, middles, sizes, colors)
+    gaussians = on_surface(surface, photo.camera, middles, sizes, sight.sample(target).T.contiguous())
+    # If the far side of an edge made up for the near side's blur, a move would leave a bright outline on it.
+    far_side = (dilated(surface.disparity, 2) - surface.disparity) * surface.focal > 4 * EDGE
+    return gaussians, torch.where(sight.sample(far_side, "nearest") > 0, _FAR_SIDE_SLACK, 1.0)
