@@ -1,13 +1,12 @@
 """The CPU figures of docs/performance.md, each beside its baseline. Run it on a quiet machine.
 
-python benchmarks/cpu.py --kitti KITTI --nuscenes NUSCENES --model RUN
+python benchmarks/cpu.py --kitti KITTI --nuscenes NUSCENES
 """
 
 import argparse
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,12 +17,12 @@ import psutil
 import torch
 from PIL import Image
 
-from vggd_ns import Gaussians, Reconstructor, render
+from vggd_ns import Gaussians, Reconstructor, open_drives, render
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
 from vggd_ns.data.loading import TrainingBins
 from vggd_ns.data.sensors.images import Window, read_image
-from vggd_ns.data.street import Street, write_streets
+from vggd_ns.data.street import Street
 from vggd_ns.geometry import Cameras, RigFrame
 from vggd_ns.geometry.paths import motion
 from vggd_ns.metrics.perceptual import Lpips
@@ -88,14 +87,11 @@ def rasteriser(_: argparse.Namespace) -> None:
 
 
 def viewer(args: argparse.Namespace) -> None:
-    reconstructor = Reconstructor.load(args.model, CPU)
-    with tempfile.TemporaryDirectory() as folder:
-        write_streets(Path(folder), 1, 3, seed=99)
-        bin = Dataset(DataConfig(Path(folder), resolution=(112, 200))).for_viewing("val").load(0)
-    gaussians = reconstructor(bin.context.images, bin.context.cameras, detail=False)
-    gaussians, camera = gaussians[gaussians.can_show()], bin.target.cameras[1].resized(288, 512)
-    (frame,) = seconds(lambda: render(gaussians, camera), repeats=30)
-    print(f"Viewer frame of {len(gaussians):,} Gaussians at 288 x 512: {1 / frame:.0f} a second")
+    frame = open_drives(args.nuscenes).choose(None)[0]
+    scene = Reconstructor.load(device=CPU).scene(frame, detail=False)
+    gaussians, camera = scene.gaussians[scene.gaussians.can_show()], scene.cameras[0].resized(288, 512)
+    (each,) = seconds(lambda: render(gaussians, camera), repeats=30)
+    print(f"Viewer frame of {len(gaussians):,} Gaussians at 288 x 512: {1 / each:.0f} a second")
 
 
 def step(args: argparse.Namespace) -> None:
@@ -116,8 +112,7 @@ def step(args: argparse.Namespace) -> None:
 
 def loading(args: argparse.Namespace) -> None:
     """Real photographs, which decode more slowly than the generated street: 18 of nuScenes', through our reader."""
-    drives = Dataset(DataConfig(args.nuscenes)).source
-    shots = [shot for frames in drives.scenes.values() for n in frames for shot in drives.frame(n).shots][:18]
+    shots = [shot for drive in open_drives(args.nuscenes).values() for frame in drive for shot in frame.shots][:18]
 
     def ours() -> np.ndarray:
         return np.stack([read_image(shot, Window((224, 400))) for shot in shots])
@@ -148,16 +143,14 @@ def start(_: argparse.Namespace) -> None:
     hide = "import importlib.metadata as m, nerfstudio.plugins.registry as r;"
     hide += "r.entry_points = lambda group: m.EntryPoints();"
     train = "from nerfstudio.scripts.train import entrypoint; entrypoint()"
-    with_us, without, ours = seconds(
+    with_us, without = seconds(
         command("-c", train, "--help"),
         command("-c", hide + train, "--help"),
-        command("-m", "vggd_ns.cli", "--help"),
         repeats=3,
     )
     print(
         f"ns-train --help: {with_us:.1f} s, {100 * (with_us / without - 1):+.0f}% against no plugin ({without:.1f} s)"
     )
-    print(f"vggd --help: {ours:.2f} s")
 
 
 def main() -> None:
@@ -165,7 +158,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kitti", type=Path, required=True, help="KITTI drives in nuScenes' layout")
     parser.add_argument("--nuscenes", type=Path, required=True, help="nuScenes, with at least three frames")
-    parser.add_argument("--model", required=True, help="a vggd-lite run, such as the demo's")
     parser.add_argument("--only", nargs="*", choices=parts, default=list(parts))
     args = parser.parse_args()
     for name in args.only:
