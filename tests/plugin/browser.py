@@ -48,7 +48,7 @@ def serving(command, port_flag, folder):
             return [own.laddr for own in psutil.Process(process.pid).net_connections() if own.status == "LISTEN"]
 
         try:
-            assert wait_for(listening, command[0]) == [("127.0.0.1", port)]
+            assert wait_for(listening, command[0], 300) == [("127.0.0.1", port)]
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()
@@ -80,16 +80,16 @@ class Page:
     def __init__(self, page):
         self.page = page
 
-    def control(self, label):
-        row = f"//label[text()='{label}']/ancestor::div[.//input][1]"
-        return self.page.locator(f"xpath={row}//input[not(@type='hidden')]").first
+    def control(self, label, which=0):
+        row = f"//label[normalize-space()='{label}']/ancestor::div[.//input][1]"
+        return self.page.locator(f"xpath={row}//input[not(@type='hidden')]").nth(which)
 
-    def toggle(self, label):
-        self.control(label).click()
+    def toggle(self, label, which=0):
+        self.control(label, which).click(force=True)
 
     def choose(self, label, option):
         self.control(label).click()
-        self.page.get_by_role("option", name=option, exact=True).click()
+        self.page.get_by_role("option", name=option, exact=True).dispatch_event("click")  # A long list overflows.
 
     def enter(self, label, value):
         self.control(label).fill(str(value))

@@ -33,8 +33,7 @@ def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
 
         page.changes(lambda: page.drag(120), "a drag")
         wait_for(lambda: page.control("Camera").input_value() == "(free)", "the camera to be left")
-        page.control("Camera").click()
-        page.page.get_by_role("option").first.click()
+        page.choose("Camera", "CAM_FRONT-input")
         page.returns_to(seated, "the same camera again")
 
         page.changes(lambda: page.enter("Photo", 100), "the photo", least=1)
@@ -50,9 +49,9 @@ def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
         split = page.settled()
         assert np.abs(split - seated)[:, :35].mean() < 8 < np.abs(split - seated)[:, 45:].mean()
         page.toggle("Enable")
-        page.changes(lambda: page.toggle("Enable "), "the crop")
+        page.changes(lambda: page.toggle("Enable", 1), "the crop")
         assert np.abs(page.settled() - seated)[-8:].mean() < 15, "the road lies within the box"
-        page.toggle("Enable ")
+        page.toggle("Enable", 1)
 
         page.page.set_viewport_size({"width": 400, "height": WINDOW["height"]})
         above_panel = {"x": 0, "y": 60, "width": 400, "height": 120}

@@ -77,7 +77,7 @@ class Panel(ViewerControl):
             self._status = gui.add_markdown("", order=4)
             self._error = gui.add_markdown("", visible=False, order=5)
             self._camera: Any = gui.add_dropdown("Camera", ["", FREE], order=6)
-            self._comparison = gui.add_markdown("", order=7)
+            self._comparison = gui.add_markdown("", image_root=Path(), order=7)
             self._wipe = gui.add_slider("Photo", 0, 100, 1, 0, hint="Lay the photo over this % of the view", order=8)
             self._lidar = gui.add_checkbox("Fit to LiDAR", look.lidar, order=9)
             self._detail = gui.add_checkbox("Detail", look.detail, order=10)
@@ -226,6 +226,6 @@ class Panel(ViewerControl):
         path = next(path for path in paths if not path.exists())
         with self._paused():
             scene = self._stage.scene()
-        scene.gaussians.save(path)
+        scene.gaussians.save(path, scene.cameras, self._stage.moment.context.names)
         self._saved.content = as_text(f"Saved {path}")
         self._saved.visible = True

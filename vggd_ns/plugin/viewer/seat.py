@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from viser.transforms import SO3
 
 from vggd_ns.geometry import Cameras
 
@@ -27,6 +28,8 @@ class Seat:
         self._camera: Cameras | None = None
         self._arrived: set[int] = set()
         """The clients that have told of being at the camera. Until then their poses are old news."""
+        self._moved_at: dict[int, float] = {}
+        """When we last set each client's camera. viser shows that pose at once, before the client has it."""
         self.is_taken = True
 
     def take(self, camera: Cameras) -> None:
@@ -44,13 +47,13 @@ class Seat:
         if self._camera is None:
             return False
         position = np.asarray(client.camera.position)
-        heading = np.asarray(client.camera.look_at) - position
+        heading = SO3(np.asarray(client.camera.wxyz)).as_matrix()[:, 2]
         distance = np.linalg.norm(position / UNITS - self._camera.positions[0].numpy())
-        angle = np.linalg.norm(heading / np.linalg.norm(heading) - self._camera.rotations[0, :, 2].numpy())
+        angle = np.linalg.norm(heading - self._camera.rotations[0, :, 2].numpy())
         return bool(distance < _NEAR_ENOUGH and angle < _NEAR_ENOUGH)
 
     def _move(self, client: Any, camera: Cameras) -> None:
-        if not self.holds(client):
+        if not self.holds(client) or not self._has_reported(client):
             self._arrived.discard(client.client_id)
         position = camera.positions[0].numpy() * UNITS
         _, down, forward = camera.rotations[0].numpy().T
@@ -59,8 +62,14 @@ class Seat:
             client.camera.look_at = position + _PIVOT * UNITS * forward
             client.camera.up_direction = -down
             client.camera.fov = field_of_view(camera)
+        self._moved_at[client.client_id] = client.camera.update_timestamp
+
+    def _has_reported(self, client: Any) -> bool:
+        return client.camera.update_timestamp != self._moved_at.get(client.client_id)
 
     def _follow(self, client: Any) -> None:
+        if not self._has_reported(client):
+            return
         if self.holds(client):
             self._arrived.add(client.client_id)
         elif self.is_taken and client.client_id in self._arrived:
