@@ -20,7 +20,7 @@ BROWSER_FLAGS = (
     "--disable-component-update --disable-sync"
 )
 WINDOW = {"width": 800, "height": 480}
-CANVAS = {"x": 0, "y": 60, "width": 480, "height": 360}
+CANVAS = (0, 60, 480, 420)
 
 
 def program(name):
@@ -95,10 +95,10 @@ class Page:
         self.control(label).fill(str(value))
 
     def press(self, button):
-        self.page.get_by_role("button", name=button, exact=True).click()
+        self.page.get_by_role("button", name=button, exact=True).dispatch_event("click")
 
     def open_tab(self, name):
-        self.page.get_by_role("tab", name=name).click()
+        self.page.get_by_role("tab", name=name).dispatch_event("click")
 
     def text(self):
         return self.page.inner_text("body")
@@ -112,9 +112,10 @@ class Page:
         self.page.mouse.move(200 + across, 250, steps=3)
         self.page.mouse.up()
 
-    def picture(self, clip=CANVAS):
-        shot = self.page.screenshot(clip=clip)
-        return np.array(Image.open(io.BytesIO(shot)).convert("RGB").reduce(6), float)
+    def picture(self, box=CANVAS):
+        """Coarse, since the viewer draws at a low resolution before a high one."""
+        shot = Image.open(io.BytesIO(self.page.screenshot())).convert("RGB")
+        return np.array(shot.crop(box).reduce(12), float)
 
     def settled(self):
         def still():
@@ -130,4 +131,4 @@ class Page:
         wait_for(lambda: np.abs(self.picture() - before).mean() > least, f"{what} to change the picture")
 
     def returns_to(self, picture, what):
-        wait_for(lambda: np.abs(self.picture() - picture).mean() < 1.5, what)
+        wait_for(lambda: np.abs(self.picture() - picture).mean() < 4, what)

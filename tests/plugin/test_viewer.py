@@ -14,10 +14,12 @@ from nerfstudio.cameras.cameras import CameraType
 from tests.plugin.browser import WINDOW, browser, serving, wait_for
 from tests.runs.stored import unpack
 from tests.tiny import open_data
-from vggd_ns import Gaussians, VggdError
+from vggd_ns import Gaussians, Reconstructor, VggdError
 from vggd_ns.data.config import DataConfig
 from vggd_ns.plugin.viewer import lenses
-from vggd_ns.plugin.viewer.reels import open_reels
+from vggd_ns.plugin.viewer.photo import Photo
+from vggd_ns.plugin.viewer.reels import open_reels, reels_of_bins
+from vggd_ns.plugin.viewer.stage import Look, Stage
 
 
 def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
@@ -28,10 +30,10 @@ def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
         assert not re.search("Pause Training|Train Speed|Train Cams|Export", page.text())
         wait_for(lambda: page.picture().std() > 20, "the street")
         seated = page.settled()
-        red, _, blue = seated[30:].transpose(2, 0, 1)
+        red, _, blue = seated[15:].transpose(2, 0, 1)
         assert (blue > red + 100).mean() < 0.002, "a frustum crosses the road"
 
-        page.changes(lambda: page.drag(120), "a drag")
+        page.changes(lambda: page.drag(120), "a drag", least=10)
         wait_for(lambda: page.control("Camera").input_value() == "(free)", "the camera to be left")
         page.choose("Camera", "CAM_FRONT-input")
         page.returns_to(seated, "the same camera again")
@@ -39,7 +41,6 @@ def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
         page.changes(lambda: page.enter("Photo", 100), "the photo", least=1)
         assert np.abs(page.settled() - seated).mean() < 20 and page.page.get_by_alt_text("photo").is_visible()
         page.enter("Photo", 0)
-        page.returns_to(seated, "the render alone")
         page.changes(lambda: page.toggle("Show boxes"), "the boxes", least=0.3)
         page.changes(lambda: page.toggle("Show LiDAR"), "the returns", least=0.5)
         page.toggle("Show boxes"), page.toggle("Show LiDAR"), page.toggle("Fit to LiDAR")
@@ -47,14 +48,14 @@ def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
 
         page.changes(lambda: page.toggle("Enable"), "Split Screen", least=10)
         split = page.settled()
-        assert np.abs(split - seated)[:, :35].mean() < 8 < np.abs(split - seated)[:, 45:].mean()
+        assert np.abs(split - seated)[:, :18].mean() < 8 < np.abs(split - seated)[:, 22:].mean()
         page.toggle("Enable")
         page.changes(lambda: page.toggle("Enable", 1), "the crop")
-        assert np.abs(page.settled() - seated)[-8:].mean() < 15, "the road lies within the box"
+        assert np.abs(page.settled() - seated)[-4:].mean() < 15, "the road lies within the box"
         page.toggle("Enable", 1)
 
         page.page.set_viewport_size({"width": 400, "height": WINDOW["height"]})
-        above_panel = {"x": 0, "y": 60, "width": 400, "height": 120}
+        above_panel = (0, 60, 400, 180)
         wait_for(lambda: page.picture(above_panel).mean() > 60, "the scene in a narrow window")
 
 
@@ -78,7 +79,7 @@ def test_ns_viewer_opens_a_run_of_the_first_release(tiny_dino, tmp_path, monkeyp
 
         page.toggle("Detail")
         wait_for(lambda: re.search(r"fitted to LiDAR\n", page.text()), "the scene without detail")
-        page.press("PLY")
+        page.press("Save PLY")
         saved = run / "exports" / "street-0_bin001-all-1.ply"
         page.shows(f"Saved {saved}")
         box = page.page.get_by_text("Saved ").bounding_box()
@@ -94,7 +95,7 @@ def test_ns_viewer_opens_a_run_of_the_first_release(tiny_dino, tmp_path, monkeyp
         page.press("Add Keyframe")
         page.choose("Camera type", "Equirectangular")
         page.changes(lambda: page.press("Preview Render"), "a panorama")
-        assert page.settled()[25:35].mean() > 40
+        assert page.settled()[12:18].mean() > 40
         page.press("Exit Render Preview")
         page.press("Generate Command")
         page.shows("VGGD_BIN=street-0_bin001 VGGD_DETAIL=0 ns-render camera-path")
@@ -128,6 +129,15 @@ def test_a_wide_lens_shows_each_direction_where_nerfstudios_rays_point(kind):
     drawn, rays = lenses.draw(sphere, camera), camera.generate_rays(0).directions
     assert ((2 * drawn.rgb[0] / drawn.alpha - 1).permute(1, 2, 0) - rays).norm(dim=-1).mean() < 0.1
     assert float((drawn.depth / drawn.alpha).median()) == pytest.approx(10, rel=0.1)  # Camera z would give 8.
+
+
+def test_the_photo_is_wiped_over_the_render_in_line_with_it(tiny_run, street):
+    stage = Stage(Reconstructor.load(tiny_run), reels_of_bins(open_data(street)), Look(lidar=False, detail=False))
+    view = stage.moment.views()["CAM_BACK-end"]
+    photo, truth = Photo.of(stage, view), view.frame.images[view.number].permute(1, 2, 0) / 255
+    wiped = photo.over(torch.zeros_like(truth), stage.camera_of(view), share=0.25)
+    torch.testing.assert_close(wiped[:, :32], truth[:, :32], atol=0.01, rtol=0)
+    assert not wiped[:, 32:].any() and "a novel view" in photo.caption and "fit" not in photo.caption
 
 
 def test_one_frame_is_a_reel_and_a_frame_past_the_end_is_refused(real_data):

@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -85,7 +86,7 @@ class Panel(ViewerControl):
             self._cameras = gui.add_checkbox("Show cameras", False, order=12)
             self._points = gui.add_checkbox("Show LiDAR", False, order=13)
             self._boxes = gui.add_checkbox("Show boxes", False, order=14)
-            save = gui.add_button_group("Save", ("PLY", "SPZ", "HTML"), order=15)
+            saves = {suffix: gui.add_button(f"Save {suffix.upper()}", order=15) for suffix in ("ply", "spz", "html")}
             self._saved = gui.add_markdown("", visible=False, order=16)
         self._add_slider(position)
 
@@ -95,7 +96,8 @@ class Panel(ViewerControl):
             handle.on_update(self._handler(self._draw_overlays))
         self._camera.on_update(self._handler(self._change_seat))
         self._wipe.on_update(self._handler(self.viewer._trigger_rerender))
-        save.on_click(self._handler(lambda: self._save(save.value.lower())))
+        for suffix, button in saves.items():
+            button.on_click(self._handler(partial(self._save, suffix)))
 
     def _add_slider(self, position: int) -> None:
         """A slider's range cannot change, so each scene gets a new slider."""
