@@ -24,6 +24,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils.checkpoint import DefaultDeviceType
 from torch.utils.flop_counter import flop_registry
 
 from vggd_ns import Cameras, Gaussians
@@ -69,6 +70,9 @@ class OnCard(Tensor):
 
     def tolist(self) -> Any:
         return self.cpu().tolist()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.held.detach().__reduce_ex__(protocol)
 
     def record_stream(self, stream: Any) -> None:
         """There is one queue."""
@@ -306,6 +310,7 @@ def _pretend_cuda() -> None:
         "get_device_capability": (9, 0),
         "get_device_name": "a simulated card",
         "get_arch_list": ["sm_90"],
+        "max_memory_allocated": 0,
         "max_memory_reserved": 0,
         "Stream": SimpleNamespace(synchronize=lambda: None),
         "stream": nullcontext(),
@@ -321,6 +326,7 @@ def _pretend_cuda() -> None:
     vars(torch.cuda).update({name: lambda *_, own=own, **__: own for name, own in (answers | silent).items()})
     # With this, CUDA is not the accelerator whose streams autograd keeps.
     torch.utils.backend_registration._setup_privateuseone_for_python_backend("simulated")
+    DefaultDeviceType.set_device_type("cuda")
     torch.__future__.set_overwrite_module_params_on_conversion(True)
     torch.autograd.set_multithreading_enabled(False)
     torch.backends.cudnn.enabled = False

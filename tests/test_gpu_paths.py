@@ -20,6 +20,7 @@ from vggd_ns.geometry import Views
 from vggd_ns.network import NetworkConfig, Vggd
 from vggd_ns.network.attention import attention_kernel, require_attention
 from vggd_ns.network.heads import sampling
+from vggd_ns.network.memory import MemoryConfig
 from vggd_ns.rendering.cuda import rasterise
 from vggd_ns.rendering.cuda.rasterise import rasterise_cuda
 from vggd_ns.training.learner import Learner
@@ -88,6 +89,7 @@ def test_an_attention_kernel_is_chosen_for_the_block_alone_and_refused_on_a_cpu(
 @pytest.mark.parametrize("weights", ["tiny_vggt", "tiny_dino"])
 def test_each_stage_compiles_to_one_graph_that_serves_other_cameras_too(weights, request, monkeypatch):
     monkeypatch.setattr(NetworkConfig, "dtype", lambda self, device: torch.bfloat16)
+    monkeypatch.setattr(MemoryConfig, "splits_views", lambda self, maps: False)
     config = tiny_recipe(request.getfixturevalue(weights)).network
     config.neck.road.width = 8 if weights == "tiny_dino" else 0
     config.pixel = replace(config.pixel, widths=(8,), key_strides=(8,))
