@@ -50,7 +50,8 @@ class Alignment:
         self.sweeps = self._sweeps(leading, usable)
 
     def _lose(self, reason: str, count: int, stream: Stream, record: int) -> None:
-        earlier, example = self.losses.get(reason, (0, stream.files[record]))
+        file = stream.files[record]
+        earlier, example = self.losses.get(reason, (0, file if "/" in file else f"{stream.folder.name}/{file}"))
         self.losses[reason] = (earlier + count, example)
 
     def _count_unlisted(self, columns: list[Records]) -> None:

@@ -38,9 +38,9 @@ _SCENES_IN_MEMORY = 192
 class DriveSource(ABC):
     """A layout gives `title`, `homes`, `needs` and `read`. It gets frames, checks, notes, bins, splits and a cache."""
 
-    title: ClassVar[str]
-    homes: ClassVar[tuple[str, ...]] = ("", "*")
-    needs: ClassVar[tuple[str, ...]]
+    title: str
+    homes: tuple[str, ...] = ("", "*")
+    needs: tuple[str, ...]
     watched: ClassVar[tuple[str, ...]] = ()
     """Patterns, within a scene, of the files and folders that `read` depends on. Without any, nothing is cached."""
     takes_version: ClassVar[bool] = False

@@ -58,7 +58,7 @@ def read_image(shot: Shot, window: Window) -> UInt8[np.ndarray, "height width 3"
         whole = (shot.camera.width, shot.camera.height) if drafted is None else drafted[1][2:]
         rgb = as_rgb(image, shot.path)
         if shot.lens is not None:
-            bent = np.asarray(rgb.resize((width, height), Image.Resampling.BICUBIC, (0, 0, *whole)))
+            bent = np.asarray(rgb.resize((width, height), Image.Resampling.BICUBIC, (0, 0, whole[0], whole[1])))
             rgb = Image.fromarray(undistorted(bent, shot.lens, shot.camera, cv2.BORDER_REPLICATE))
             whole = rgb.size
         return np.array(rgb.resize((window.size[1], window.size[0]), Image.Resampling.BICUBIC, window.box(*whole)))

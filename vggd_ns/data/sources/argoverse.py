@@ -52,15 +52,18 @@ class Argoverse(DriveSource):
 
         recording = Recording([])
         for name in _CAMERAS:
-            files, times = _timed_files(folder / "sensors" / "cameras", name, ".jpg")
-            if name not in optics or name not in mountings:
-                if files:
-                    raise BadFileError(f"{folder / 'calibration'} lacks {name}. Take it again from the archive.")
+            images = folder / "sensors" / "cameras" / name
+            files, times = _timed_files(images, ".jpg")
+            if not files:
+                if name.startswith("ring") and name in optics:
+                    recording.notes.append(f"{name} is calibrated, but a log has no image of it.")
                 continue
+            if name not in optics or name not in mountings:
+                raise BadFileError(f"{folder / 'calibration'} lacks {name}. Take it again from the archive.")
             axle_to_world = interpolated(*path, times)
             stream = CameraStream(
                 name=name,
-                folder=folder / "sensors" / "cameras",
+                folder=images,
                 files=files,
                 times=times,
                 to_world=axle_to_world @ mountings[name],
@@ -70,12 +73,12 @@ class Argoverse(DriveSource):
             )
             recording.cameras.append(stream)
 
-        files, times = _timed_files(folder / "sensors", "lidar", ".feather")
+        files, times = _timed_files(folder / "sensors" / "lidar", ".feather")
         axle_to_world = interpolated(*path, times)
         place = mountings.get("up_lidar", np.eye(4))[:3, 3]
         recording.lidar = LidarStream(
             name="lidar",
-            folder=folder / "sensors",
+            folder=folder / "sensors" / "lidar",
             files=files,
             times=times,
             to_world=axle_to_world @ shift(*place),
@@ -111,11 +114,13 @@ def _optics(path: Path) -> dict[str, Optics]:
     return {name: Optics(pinhole(*values), (int(height), int(width))) for name, height, width, *values in rows}
 
 
-def _timed_files(parent: Path, sensor: str, suffix: str) -> tuple[list[str], Times]:
+def _timed_files(folder: Path, suffix: str) -> tuple[list[str], Times]:
     """Files are named for their nanoseconds."""
-    stems = [name.removesuffix(suffix) for name in names_in(parent / sensor) if name.endswith(suffix)]
-    stems = sorted(filter(str.isdecimal, stems), key=int)
-    return [f"{sensor}/{stem}{suffix}" for stem in stems], np.fromiter(map(int, stems), np.int64) // 1000
+    end = -len(suffix)
+    files = [name for name in names_in(folder) if name[end:] == suffix and name[:end].isdecimal()]
+    nanoseconds = np.array([int(name[:end]) for name in files], np.int64)
+    order = nanoseconds.argsort()
+    return np.array(files, object)[order].tolist(), nanoseconds[order] // 1000
 
 
 def _points(place: np.ndarray, path: Path) -> Points:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.frames import Drive, Split
@@ -23,10 +23,10 @@ from vggd_ns.support.errors import VggdError
 class Source(Protocol):
     """A dataset in one layout. Most derive from `DriveSource`, which leaves them one method to write."""
 
-    title: ClassVar[str]
-    homes: ClassVar[tuple[str, ...]]
+    title: str
+    homes: tuple[str, ...]
     """Patterns of the folders that may be a scene, within `--data`."""
-    needs: ClassVar[tuple[str, ...]]
+    needs: tuple[str, ...]
     """What such a folder holds. `a|b` is either."""
 
     location: Path

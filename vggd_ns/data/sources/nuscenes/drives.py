@@ -34,7 +34,7 @@ class NuScenes(DriveSource):
     def find_scenes(self) -> list[str]:
         self.root, self.folder = find_tables(self.location, self.config.version) or (self.root, self.folder)
         self.location = self.root
-        self.version = self.folder.name
+        self.version: str | None = self.folder.name
         self.bin_source = "cut from nuScenes-layout tables"
         self._tables = open_tables(self.root, self.folder)
         self._mountings = matrices(self._tables.sensor_poses)

@@ -180,7 +180,7 @@ def _read_tables(root: Path, folder: Path) -> tuple[Arrays, Stamps]:
     calibration, sample, pose, key, height, width = np.asarray(values).reshape(-1, 6).T
     scene = np.array([scene_of[row.scene_token] for row in samples], np.int64)[sample]
     stream = scene * (len(cameras) + 1) + np.array(channels, np.int64)[calibration]
-    order = np.lexsort((times, stream))
+    order = np.lexsort((np.asarray(times), stream))
     stamped = np.asarray(times)[order]
     unit = time_unit(stamped, np.diff(stamped)[np.diff(stream[order]) == 0], "microseconds")
 
