@@ -85,7 +85,7 @@ def open_sky(views: Views, lidar: Pixels) -> Bool[Tensor, "view height width"]:
 @dataclass(frozen=True)
 class ExtraTerm:
     name: str
-    function: Callable[[Reconstruction, Bin, Progress], Float[Tensor, ""]]
+    function: Callable[[Reconstruction, Bin, Progress], object]
     weight: float
 
     def __call__(self, scene: Reconstruction, bin: Bin, progress: Progress) -> Float[Tensor, ""]:
