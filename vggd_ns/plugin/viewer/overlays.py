@@ -18,7 +18,7 @@ from vggd_ns.pictures.sheets import color_depth, to_pixels
 from vggd_ns.plugin.viewer.seat import UNITS, field_of_view
 from vggd_ns.plugin.viewer.stage import Stage
 
-_FRUSTUM, _POINT, _LINE = 0.1, 0.05, 0.04
+_FRUSTUM, _POINT, _LINE = 0.1, 0.05, 0.03
 """Sizes in metres."""
 _CLEARANCE = 0.5
 """Metres around the user's camera in which a frustum would block the view."""
@@ -82,7 +82,7 @@ class Overlays:
             edges = [_edges(box) for box in boxes]
             colors = _CATEGORIES[[zlib.crc32(box.category.encode()) % len(_CATEGORIES) for box in boxes]]
             points = self._in_rig_frame(torch.cat(edges))
-            self._add_points("boxes", points, colors.repeat([len(own) for own in edges], axis=0), 2 * _LINE)
+            self._add_points("boxes", points, colors.repeat([len(own) for own in edges], axis=0), _LINE)
 
     def _in_rig_frame(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "point 3"]:
         world_to_rig = invert(self._stage.scene().rig.rig_to_world).to(points)
