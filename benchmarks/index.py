@@ -52,7 +52,7 @@ def generate(root: Path, scenes: int) -> None:
             (root / kind / name).mkdir(parents=True)
     row = 0
     with (folder / "sample_data.json").open("w") as files, (folder / "ego_pose.json").open("w") as poses:
-        for scene, scene_name in enumerate((splits.val + splits.train)[:scenes]):
+        for scene, scene_name in enumerate((splits.train + splits.val)[:scenes]):
             small["scene"].append({"token": token(1, scene), "name": scene_name})
             small["sample"] += [
                 {"token": token(2, scene * KEY_FRAMES + n), "scene_token": token(1, scene)} for n in range(KEY_FRAMES)

@@ -39,8 +39,8 @@ class DriveSource(ABC):
     """A layout gives `title`, `homes`, `needs` and `read`. It gets frames, checks, notes, bins, splits and a cache."""
 
     title: str
-    homes: tuple[str, ...] = ("", "*")
-    needs: tuple[str, ...]
+    homes: ClassVar[tuple[str, ...]] = ("", "*")
+    needs: ClassVar[tuple[str, ...]]
     watched: ClassVar[tuple[str, ...]] = ()
     """Patterns, within a scene, of the files and folders that `read` depends on. Without any, nothing is cached."""
     takes_version: ClassVar[bool] = False

@@ -2,6 +2,7 @@
 
 from functools import cache, partial
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -29,8 +30,8 @@ _ROAD_TO_AXLE = shift(z=-0.33)
 
 class Argoverse(DriveSource):
     title = "Argoverse 2 Sensor"
-    homes = ("", "*", "train/*", "val/*", "test/*", "sensor/*/*")
-    needs = (_POSES, _MOUNTINGS, _INTRINSICS, "sensors/cameras")
+    homes: ClassVar[tuple[str, ...]] = ("", "*", "train/*", "val/*", "test/*", "sensor/*/*")
+    needs: ClassVar[tuple[str, ...]] = (_POSES, _MOUNTINGS, _INTRINSICS, "sensors/cameras")
     watched = (_POSES, _MOUNTINGS, _INTRINSICS, "sensors/lidar", *(f"sensors/cameras/{name}" for name in _CAMERAS))
 
     def official_splits(self) -> Splits | None:

@@ -3,7 +3,7 @@
 import json
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ _LIDAR_TO_EGO = shift(x=0.6, z=2.1)
 
 class PandaSet(DriveSource):
     title = "PandaSet"
-    needs = ("camera", "lidar/poses.json|meta/timestamps.json")
+    needs: ClassVar[tuple[str, ...]] = ("camera", "lidar/poses.json|meta/timestamps.json")
     watched = ("camera/*", "camera/*/*.json", "lidar", "lidar/*.json")
 
     def read(self, scene: str) -> Recording:

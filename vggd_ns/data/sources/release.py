@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -57,8 +57,8 @@ class ReleaseMaps:
 
 class Release:
     title = "Omni-Scene's release"
-    homes: tuple[str, ...] = ("", "*")
-    needs: tuple[str, ...] = (RELEASE_LIST, "bin_infos_3.2m")
+    homes: ClassVar[tuple[str, ...]] = ("", "*")
+    needs: ClassVar[tuple[str, ...]] = (RELEASE_LIST, "bin_infos_3.2m")
     bin_source = "Omni-Scene's released lists"
     split_rule = "Omni-Scene's lists"
     has_lidar = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.frames import Drive, Split
@@ -24,9 +24,9 @@ class Source(Protocol):
     """A dataset in one layout. Most derive from `DriveSource`, which leaves them one method to write."""
 
     title: str
-    homes: tuple[str, ...]
+    homes: ClassVar[tuple[str, ...]]
     """Patterns of the folders that may be a scene, within `--data`."""
-    needs: tuple[str, ...]
+    needs: ClassVar[tuple[str, ...]]
     """What such a folder holds. `a|b` is either."""
 
     location: Path

@@ -1,5 +1,7 @@
 """KITTI's odometry benchmark. Its world is the left grey camera's first frame, so y points down."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from vggd_ns.data.recordings.folders import first_of, parsing
@@ -15,8 +17,8 @@ _EGO_TO_CAMERA = np.array([[0, -1, 0, -0.32], [0, 0, -1, 1.65], [1, 0, 0, -1.08]
 
 class KittiOdometry(DriveSource):
     title = "KITTI odometry"
-    homes = ("", "*", "sequences/*", "dataset/sequences/*")
-    needs = ("calib.txt", "times.txt", "image_2|image_3|image_0|image_1")
+    homes: ClassVar[tuple[str, ...]] = ("", "*", "sequences/*", "dataset/sequences/*")
+    needs: ClassVar[tuple[str, ...]] = ("calib.txt", "times.txt", "image_2|image_3|image_0|image_1")
     watched = ("calib.txt", "times.txt", "poses.txt", "../../poses/*.txt", "image_*", "velodyne")
 
     def read(self, scene: str) -> Recording:

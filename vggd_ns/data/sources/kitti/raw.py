@@ -2,6 +2,7 @@
 
 from functools import cache, partial
 from pathlib import Path
+from typing import ClassVar
 from xml.etree import ElementTree
 
 import numpy as np
@@ -24,8 +25,12 @@ _SENSORS = ("oxts", "velodyne_points", "image_00", "image_01", "image_02", "imag
 
 class KittiRaw(DriveSource):
     title = "KITTI raw"
-    homes = ("", "*", "*/*_drive_*")
-    needs = ("oxts/timestamps.txt", "image_02/data|image_03/data|image_00/data|image_01/data", *_CALIBRATION)
+    homes: ClassVar[tuple[str, ...]] = ("", "*", "*/*_drive_*")
+    needs: ClassVar[tuple[str, ...]] = (
+        "oxts/timestamps.txt",
+        "image_02/data|image_03/data|image_00/data|image_01/data",
+        *_CALIBRATION,
+    )
     watched = (*_CALIBRATION, *(f"{name}/{part}" for name in _SENSORS for part in ("data", "timestamps.txt")))
 
     def read(self, scene: str) -> Recording:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from vggd_ns.support.errors import VggdError
 
 class NuScenes(DriveSource):
     title = "nuScenes"
-    needs = tuple(f"{name}.json" for name in TABLES)
+    needs: ClassVar[tuple[str, ...]] = tuple(f"{name}.json" for name in TABLES)
     takes_version = True
 
     @classmethod

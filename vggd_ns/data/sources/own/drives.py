@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from unicodedata import normalize
 
 import numpy as np
@@ -47,8 +47,8 @@ class _Moment:
 
 class OwnDrives(DriveSource):
     title = "a drives.json"
-    homes = ("",)
-    needs = ("drives.json",)
+    homes: ClassVar[tuple[str, ...]] = ("",)
+    needs: ClassVar[tuple[str, ...]] = ("drives.json",)
 
     @classmethod
     def claims(cls, path: Path, config: DataConfig) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -130,8 +131,8 @@ class OneFrame:
     """One drive of one frame, and so no bins."""
 
     title = "a transforms.json"
-    homes: tuple[str, ...] = ("",)
-    needs: tuple[str, ...] = ("transforms.json",)
+    homes: ClassVar[tuple[str, ...]] = ("",)
+    needs: ClassVar[tuple[str, ...]] = ("transforms.json",)
     has_lidar = False
     is_fit = False
     split_rule = "one frame has none"
