@@ -36,7 +36,8 @@ def ablation(name: str | None) -> Settings:
     """What an ablation changes in the model. All start from the paper's Scale Warmup, which vggd-lite never ends."""
     if name is None:
         return {}
-    settings, papers = read_settings(CONFIGS / f"ablation_{name}.yaml"), ScaleWarmupConfig()
+    settings = read_settings(CONFIGS / f"ablation_{name}.yaml")
+    papers = ScaleWarmupConfig()
     warmup = {"loss.scale_warmup.steps": str(papers.steps), "loss.scale_warmup.max_share": str(papers.max_share)}
     prefix = "pipeline.model."
     return warmup | {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
@@ -44,14 +45,17 @@ def ablation(name: str | None) -> Settings:
 
 @torch.no_grad()
 def evaluate(network: Vggd, bins: Bins, lpips: Lpips, every: int, picture: Path | None) -> dict[str, float]:
-    scores, extras, numbers = {}, [], range(0, len(bins), every)
+    scores = {}
+    extras = []
+    numbers = range(0, len(bins), every)
     for number in numbers:
         bin = bins.load(number).to(network.device)
         drawn = predict(network, bin)
         scores[number] = score(bin, drawn, lpips)
         if picture is not None and number == numbers[len(numbers) // 2]:
             sheets.save(sheets.comparison_sheet(bin, drawn), picture)
-        scene, start = network(bin.context), bin.start
+        scene = network(bin.context)
+        start = bin.start
         parts = {"pixel": scene.pixel, "without_volume": replace(scene, volume=None).gaussians()}
         extra = {
             f"psnr_start_{name}": metrics.psnr(render(part, start.cameras).rgb, start.images, start.kept())
@@ -81,9 +85,11 @@ def main() -> None:
     dataset = Dataset(
         DataConfig(args.data, resolution=args.resolution, default_pixels=recipe.pixels, splits=args.splits)
     )
-    network, lpips = Vggd.build(recipe.network, device, args.seed), Lpips(device)
+    network = Vggd.build(recipe.network, device, args.seed)
+    lpips = Lpips(device)
     learner = Learner(network, recipe.training, recipe.loss, args.steps, args.seed, lpips)
-    bins, draws = TrainingBins(dataset.for_training(), recipe.augmentation, args.seed, 1), recipe.training.own_draws
+    bins = TrainingBins(dataset.for_training(), recipe.augmentation, args.seed, 1)
+    draws = recipe.training.own_draws
     started = time.perf_counter()
     for step in range(args.steps):
         learner.step(step, bins.take(draws(step), draws(step + 1)))

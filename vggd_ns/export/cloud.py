@@ -68,10 +68,12 @@ def _reached(positions: Positions, returns: Positions) -> Bool[np.ndarray, " poi
 
 def _colored_returns(frame: Frame) -> tuple[Positions, UInt8[np.ndarray, "point 3"]]:
     """In the world, the nearest return in each pixel that shows the scene."""
-    positions, colors = [np.zeros((0, 3))], [np.zeros((0, 3), np.uint8)]
+    positions = [np.zeros((0, 3))]
+    colors = [np.zeros((0, 3), np.uint8)]
     if frame.sweep is None:
         return positions[0], colors[0]
-    returns, small = frame.sweep.points(), frame.reduced(_COLOR_SIDE)
+    returns = frame.sweep.points()
+    small = frame.reduced(_COLOR_SIDE)
     for camera, image, mask in zip(small.cameras, small.images, small.masks):
         pixels, z = lidar.project(returns, frame.sweep, camera)
         columns, rows = np.minimum(pixels.astype(int), [camera.width - 1, camera.height - 1]).T

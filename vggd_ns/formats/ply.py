@@ -1,6 +1,7 @@
 """PLY files: the layout that 3DGS viewers read, and plain coloured points."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -41,7 +42,7 @@ def read_ply(path: Path) -> Splats:
         origin = origin_in(ply.comments)
     except (PlyParseError, ValueError, MemoryError) as error:
         raise VggdError(f"{path} is not a whole PLY file ({error}). Copy it again.") from None
-    rows = ply["vertex"].data if "vertex" in ply else np.zeros(0)
+    rows: Any = ply["vertex"].data if "vertex" in ply else np.zeros(0)
     groups = (_MEANS, _QUATS, _SCALES, _OPACITY, _HARMONICS)
     if absent := [name for names in groups for name in names if name not in (rows.dtype.names or ())]:
         raise VggdError(

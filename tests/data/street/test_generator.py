@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from vggd_ns.data.street import Outing, Street, solids
 from vggd_ns.data.street.layout import Layout
 from vggd_ns.data.street.optics import Light
+from vggd_ns.data.street.raycast import World
 from vggd_ns.data.street.rigs import FARTHEST, random_rig
-from vggd_ns.data.street.world import World
 
 
 def test_rays_meet_solids_and_the_ground_where_closed_forms_say():

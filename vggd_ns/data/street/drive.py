@@ -12,9 +12,10 @@ from torch import Tensor
 
 from vggd_ns.data.records import NUSCENES_CAMERAS
 from vggd_ns.data.sources.nuscenes.writer import Cloud, DriveWriter, Photo
-from vggd_ns.data.street.layout import OWN_LANE, Layout
+from vggd_ns.data.street.layout import Layout
 from vggd_ns.data.street.optics import Film, Light
-from vggd_ns.data.street.world import World
+from vggd_ns.data.street.plan import OWN_LANE
+from vggd_ns.data.street.raycast import World
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.paths import FACING_FORWARD, motion
 from vggd_ns.geometry.rotations import invert

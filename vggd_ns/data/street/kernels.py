@@ -1,20 +1,31 @@
 """What the compiled parts share: vectors as tuples, and noise."""
 
 import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
 
 Vector = tuple[float, float, float]
+Record = Any
+"""A row of a structured array, whose fields numba reads as attributes."""
+Function = TypeVar("Function", bound=Callable)
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp", "nsz"}}
-kernel = njit(cache=True, **_OPTIONS)
-"""Called from Python."""
-inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-"""Called only from kernels, and cached within them."""
-
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp", "nsz"}}
 _LAST = 2**14 - 1
 _RANDOM = np.random.RandomState(0).uniform(-1, 1, _LAST + 1).astype(np.float32)
+
+
+def kernel(function: Function) -> Function:
+    """Called from Python."""
+    return cast(Function, njit(cache=True, **_OPTIONS)(function))
+
+
+def inner(function: Function) -> Function:
+    """Called only from kernels, and cached within them."""
+    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, njit(**options)(function))
 
 
 @inner
@@ -91,7 +102,8 @@ def grain(u: float, v: float, size: float, footprint: float) -> float:
             break
         total += weight * ramp(size / footprint - 1) * noise(u / size, v / size, 0.0)
         u, v = 0.8 * u + 0.6 * v, 0.8 * v - 0.6 * u
-        size, weight = size / 3.1, weight * 0.85
+        size = size / 3.1
+        weight = weight * 0.85
     return total
 
 

@@ -1,23 +1,16 @@
-"""What stands where. The road runs along x, with z up, and the car's own lane passes `OWN_LANE` from the origin."""
+"""What stands where: traffic, the roadside, the plots beyond it, and the skyline."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from random import Random
-from typing import Literal
-
-import numpy as np
 
 from vggd_ns.data.street import materials
 from vggd_ns.data.street import solids as s
-from vggd_ns.data.street.kernels import Vector
-from vggd_ns.data.street.things import Builder, Site
+from vggd_ns.data.street.plan import OWN_LANE, Kind, Plan
+from vggd_ns.data.street.things import Site
 
-Kind = Literal["town", "suburb", "works", "country", "motorway"]
-OWN_LANE = -1.2
-_START, _END = -110.0, 150.0
-_PIECE = 6.0
-"""Metres of fence or barrier that are laid straight."""
+_START = -110.0
+_END = 150.0
 _PLOTS: dict[Kind, dict[str, float]] = {
     "town": {"terrace": 12, "houses": 1, "park": 2, "car_park": 1, "yard": 1},
     "suburb": {"terrace": 2, "houses": 8, "park": 4, "wood": 2, "car_park": 1, "yard": 1, "field": 1},
@@ -28,55 +21,11 @@ _PLOTS: dict[Kind, dict[str, float]] = {
 """What lines each kind of road, and how often."""
 
 
-@dataclass(frozen=True)
-class Road:
-    """Places across it are in metres to the left."""
-
-    bend: float
-    """Its curvature, within `bend_reach` of the origin."""
-    bend_reach: float
-    right: float
-    """The edge of the rightmost lane."""
-    lane: float
-    lanes: float
-    right_kerb: float
-    left_kerb: float
-    pavement: float
-    crossing: float
-    crossing_width: float
-    zebra: float
-    edge_lines: float
-    double_line: float
-    """Which line between lanes is one, counted from the right."""
-    yellow: float
-    pattern: float
-    """How far the ground's textures are shifted."""
-    dash: float
-    paint: float
-    wear: float
-    wet: float
-    slab: float
-    paved: float
-    """From -1 to 1, how much of the land beyond the pavement is."""
-    bareness: float
-    asphalt: Vector
-    paving: Vector
-    grass: Vector
-    soil: Vector
-
-
-class Layout:
-    """The own lane is free of traffic from just behind the origin to `clear` metres ahead.
-
-    A `plain` layout is straight and level, with wide lanes.
-    """
+class Layout(Plan):
+    """The own lane is free of traffic from just behind the origin to `clear` metres ahead."""
 
     def __init__(self, random: Random, kind: Kind, clear: float, plain: bool = False) -> None:
-        self._build = Builder(random)
-        self._random, self._between, self._chance = random, random.uniform, self._build.chance
-        self._kind, self._built_up = kind, kind in ("town", "suburb", "works")
-        self.road = self._plan_road(plain)
-        self.profile = self._plan_profile(level=plain or self._chance(0.5))
+        super().__init__(random, kind, plain)
         self._traffic(clear)
         for side in (1, -1):
             self._roadside(side)
@@ -86,82 +35,10 @@ class Layout:
         self._skyline()
         self.solids, self.nodes = self._build.solids.packed()
 
-    def site(self, x: float, across: float, turn: float = 0.0) -> Site:
-        """A place by the road's own coordinates, facing along it."""
-        road = self.road
-        bend = min(max(x, -road.bend_reach), road.bend_reach)
-        slope = road.bend * bend
-        y = slope * (x - bend / 2) + across * math.hypot(1, slope)
-        z, ahead = np.interp((x, x + 1), self.profile[:, 0], self.profile[:, 1]).tolist()
-        yaw = math.atan(slope) + turn
-        return Site(x, y, z, yaw, (ahead - z) * math.cos(yaw))
-
-    def _plan_road(self, plain: bool) -> Road:
-        between, chance, build, choice = self._between, self._chance, self._build, self._random.choice
-        lane = 3.6 if plain else between(3.4, 3.8) if self._kind == "motorway" else between(2.8, 3.6)
-        lanes = (
-            2 if plain else choice({"motorway": [3, 4, 6], "country": [1, 2, 2]}.get(self._kind, [1, 2, 2, 2, 3, 4, 5]))
-        )
-        right = OWN_LANE - lane * (0.5 + (0 if plain else self._random.randrange(lanes)))
-        shoulders = [2.2 if plain or (self._built_up and chance(0.6)) else between(0.2, 1) for _ in range(2)]
-        crosses = self._kind != "motorway" and chance(0.55 if self._built_up else 0.15)
-        bend = 0 if plain or chance(0.45) else choice([-1, 1]) / math.exp(between(3.7, 6.5))
-        tone = math.exp(between(math.log(0.07), math.log(0.26)))
-        return Road(
-            bend=bend,
-            bend_reach=min(between(0.4, 0.9) / (abs(bend) + 1e-9), 200),
-            right=right,
-            lane=lane,
-            lanes=lanes,
-            right_kerb=right - shoulders[0],
-            left_kerb=right + lanes * lane + shoulders[1],
-            pavement=between(2.5, 4) if plain else between(1.2, 5) if self._built_up and chance(0.85) else 0,
-            crossing=between(50, 90) if plain else between(-15, 60) if crosses else 1e6,
-            crossing_width=between(7, 20),
-            zebra=chance(0.5),
-            edge_lines=chance(0.4 if self._built_up else 0.9),
-            double_line=lanes // 2 if lanes > 1 and chance(0.35) else -9,
-            yellow=chance(0.5),
-            pattern=between(0, 5000),
-            dash=between(5, 14),
-            paint=between(0.4, 1) if plain or chance(0.8) else 0,
-            wear=between(0.06, 0.45),
-            wet=between(0.3, 0.9) if not plain and chance(0.08) else between(0, 0.1),
-            slab=between(0.4, 1.6),
-            paved={"town": 0.6, "works": 0.5, "suburb": -0.6}.get(self._kind, -1),
-            bareness=between(-0.6, 0.7),
-            asphalt=(tone * between(0.96, 1.08), tone, tone * between(0.92, 1.08)),
-            paving=build.color((0, 0.14), (0.02, 0.2), (0.42, 0.68)),
-            grass=build.color((0.17, 0.3), (0.4, 0.7), (0.3, 0.5)),
-            soil=build.color((0.06, 0.13), (0.2, 0.5), (0.3, 0.6)),
-        )
-
-    def _plan_profile(self, level: bool) -> np.ndarray:
-        """Heights along x. The ground is level around the origin, and may rise or fall further off."""
-        if level:
-            return np.array([[-2000.0, 0], [2000, 0]])
-        reach = np.array([0, 15, 30, 60, 150, 2000]) + self._between(12, 35)
-        halves = []
-        for side in (-1, 1):
-            grades = self._random.gauss(0.005, 0.025) * np.array([0.3, 0.7, 1, 0.6, 0])
-            halves.append(np.stack([side * reach, np.append(0, np.cumsum(grades * np.diff(reach)))], axis=1)[::side])
-        return np.concatenate(halves)
-
-    def _steps(self, start: float, end: float, least: float, most: float) -> Iterator[float]:
-        """Places at random intervals, except in the crossing."""
-        x = start + self._between(0, most)
-        while x < end:
-            if abs(x - self.road.crossing) > self.road.crossing_width / 2 + 1:
-                yield x
-            x += self._between(least, most)
-
-    def _beside(self, side: int, x: float, setback: float, turn: float = 0.0) -> Site:
-        """A site `setback` from a kerb, with the road on its right."""
-        kerb = self.road.left_kerb if side > 0 else self.road.right_kerb
-        return self.site(x, kerb + side * setback, turn + (side < 0) * math.pi)
-
     def _traffic(self, clear: float) -> None:
-        road, build, gap = self.road, self._build, self._random.choice([8, 25, 60, 120, 300, 300])
+        road = self.road
+        build = self._build
+        gap = self._random.choice([8, 25, 60, 120, 300, 300])
         for lane in range(int(road.lanes)):
             across = road.right + (lane + 0.5) * road.lane
             own = abs(across - OWN_LANE) < 1
@@ -183,7 +60,8 @@ class Layout:
         road, build, between, chance = self.road, self._build, self._between, self._chance
         shoulder = road.left_kerb - road.right - road.lanes * road.lane if side > 0 else road.right - road.right_kerb
         if shoulder > 2:
-            taken, turn = between(0.1, 1), self._random.choice([0, math.pi])
+            taken = between(0.1, 1)
+            turn = self._random.choice([0, math.pi])
             for x in self._steps(-70, 100, 5.3, 6.8):
                 if chance(taken):
                     site = self._beside(side, x, between(-1.1, -0.8), turn + between(-0.04, 0.04))
@@ -207,7 +85,8 @@ class Layout:
             self._wires(side)
 
     def _barrier(self, side: int) -> None:
-        color, solid = self._build.grey(0.5, 0.75), self._chance(0.35)
+        color = self._build.grey(0.5, 0.75)
+        solid = self._chance(0.35)
         for site, length in self._pieces(side, _START, _END, 0.5):
             if solid:
                 self._build.put(site, s.BOX, s.PLAIN, (0, 0, 0.4), (length, 0.4, 1), color)
@@ -216,7 +95,9 @@ class Layout:
                 self._build.put(site, s.RAILING, s.PLAIN, (0, 0.1, 0.3), (length, 0.06, 0.7), color, (2, 0.06, 9))
 
     def _wires(self, side: int) -> None:
-        height, wood, previous = self._between(7, 10), self._build.color((0.06, 0.1), (0.1, 0.4), (0.2, 0.5)), None
+        height = self._between(7, 10)
+        wood = self._build.color((0.06, 0.1), (0.1, 0.4), (0.2, 0.5))
+        previous = None
         for x in self._steps(-70, 110, 22, 35):
             site = self._beside(side, x, 1)
             self._build.rod(site.at(0, 0, -0.3), site.at(0, 0, height + 0.6), 0.3, wood)
@@ -228,19 +109,13 @@ class Layout:
                 self._build.rod(sag, end, 0.035, (0.02, 0.02, 0.02))
             previous = site
 
-    def _pieces(self, side: int, start: float, end: float, setback: float) -> Iterator[tuple[Site, float]]:
-        count = max(round((end - start) / _PIECE), 1)
-        step = (end - start) / count
-        for number in range(count):
-            x = start + (number + 0.5) * step
-            if abs(x - self.road.crossing) > (self.road.crossing_width + step) / 2:
-                site = self._beside(side, x, setback)
-                yield site, step / abs(math.cos(site.yaw))
-
     def _boundary(self, side: int, start: float, end: float, setback: float) -> None:
         """A wall, a fence or a hedge."""
-        build, kind, height = self._build, self._random.random(), self._between(0.7, 2.4)
-        color, bond = build.wall_color() if kind < 0.3 else build.grey(0.12, 0.8), self._random.randrange(4)
+        build = self._build
+        kind = self._random.random()
+        height = self._between(0.7, 2.4)
+        color = build.wall_color() if kind < 0.3 else build.grey(0.12, 0.8)
+        bond = self._random.randrange(4)
         bars = (self._between(0.12, 0.3), self._between(0.15, 0.7), height / self._random.randint(1, 3) - 0.05)
         for site, length in self._pieces(side, start, end, setback):
             if kind < 0.3:
@@ -252,7 +127,8 @@ class Layout:
                 build.bush(site.moved(0, 0.6), 1.5 * length, 1.6, height + 0.3)
 
     def _plots(self, side: int) -> None:
-        road, chances = self.road, _PLOTS[self._kind]
+        road = self.road
+        chances = _PLOTS[self._kind]
         gap = (road.crossing - road.crossing_width / 2 - 2, road.crossing + road.crossing_width / 2 + 2)
         stretches = [(_START, gap[0]), (gap[1], _END)] if gap[1] < _END else [(_START, _END)]
         for x, last in stretches:
@@ -263,14 +139,10 @@ class Layout:
                 fill(side, x, end, max(road.pavement, 1.0))
                 x = end
 
-    def _scatter(self, side: int, start: float, end: float, near: float, far: float, area: float) -> Iterator[Site]:
-        """About one site in each `area` square metres."""
-        for _ in range(int((end - start) * (far - near) / area + self._random.random())):
-            yield self._beside(side, self._between(start, end), self._between(near, far), self._between(0, 0.5))
-
     def _terrace(self, side: int, start: float, end: float, edge: float) -> None:
         between, chance = self._between, self._chance
-        height, setback = between(6, 18), edge + (between(2, 9) if chance(0.3) else 0.3)
+        height = between(6, 18)
+        setback = edge + (between(2, 9) if chance(0.3) else 0.3)
         roofed, shops = chance(0.4), chance(0.5)
         while start < end - 4:
             length = min(between(7, 24), end - start)
@@ -310,7 +182,8 @@ class Layout:
             self._boundary(side, start, end, edge + between(0, 10))
 
     def _wood(self, side: int, start: float, end: float, edge: float) -> None:
-        between, near = self._between, edge + self._between(1.5, 12)
+        between = self._between
+        near = edge + self._between(1.5, 12)
         for x in self._steps(start, end, 3, 9):
             self._build.tree(self._beside(side, x, near + between(0, 5)), between(8, 20))
             self._build.bush(self._beside(side, x + 2, near + between(0.5, 3)), between(3, 8), 3, between(1.5, 5))
@@ -335,7 +208,9 @@ class Layout:
                 self._build.tree(top, self._between(3, 12), simple=True)
 
     def _car_park(self, side: int, start: float, end: float, edge: float) -> None:
-        build, taken, rows = self._build, self._between(0.2, 0.9), self._random.randint(1, 3)
+        build = self._build
+        taken = self._between(0.2, 0.9)
+        rows = self._random.randint(1, 3)
         for row in range(rows):
             for x in self._steps(max(start, -60), min(end, 90), 2.6, 2.9):
                 if self._chance(taken):
@@ -358,7 +233,8 @@ class Layout:
             build.hoarding(self._beside(side, between(start, end), edge + 4))
 
     def _bridge(self, x: float) -> None:
-        site, color = self.site(x, 0, self._between(-0.3, 0.3)), self._build.grey(0.4, 0.8)
+        site = self.site(x, 0, self._between(-0.3, 0.3))
+        color = self._build.grey(0.4, 0.8)
         breadth, height = self._between(3, 16), self._between(5.5, 7.5)
         self._build.put(site, s.BOX, s.MASONRY, (0, 0, height), (breadth, 140, 1.4), color, (materials.PANELS,))
         for side in (1, -1):
@@ -369,17 +245,21 @@ class Layout:
     def _skyline(self) -> None:
         """Trees, blocks and hills all around, beyond the plots."""
         build, between = self._build, self._between
-        towers, nearest = self._chance(0.3), between(70, 130) if self._built_up else between(100, 300)
+        towers = self._chance(0.3)
+        nearest = between(70, 130) if self._built_up else between(100, 300)
         for _ in range(self._random.randint(40, 110)):
-            angle, reach = between(0, 2 * math.pi), nearest * between(1, 2.2)
+            angle = between(0, 2 * math.pi)
+            reach = nearest * between(1, 2.2)
             site = self.site(reach * math.cos(angle), reach * math.sin(angle), between(0, 3))
             if self._built_up and self._chance(0.55):
                 height = between(20, 70) if towers and self._chance(0.3) else between(6, 20)
                 build.building(site, between(15, 40), between(12, 20), height, roofed=False, shops=False)
             else:
-                size, style = (between(25, 60), 18, between(18, 36)), (0.9, 4, 1.0)
+                size = (between(25, 60), 18, between(18, 36))
+                style = (0.9, 4, 1.0)
                 build.put(site, s.CROWN, s.LEAVES, (0, 0, 4), size, build.leaf_color(), style)
         for _ in range(self._random.choice([0, 0, 3, 8])):
-            angle, reach = between(0, 2 * math.pi), between(650, 1000)
+            angle = between(0, 2 * math.pi)
+            reach = between(650, 1000)
             site = Site(reach * math.cos(angle), reach * math.sin(angle), 0, angle)
             build.put(site, s.ELLIPSOID, s.TURF, (0, 0, -20), (500, between(600, 1400), between(90, 300)), (0, 0, 0))

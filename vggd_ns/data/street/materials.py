@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from vggd_ns.data.street.kernels import (
+    Record,
     Vector,
     cell,
     fraction,
@@ -22,8 +23,8 @@ from vggd_ns.data.street.solids import COACHWORK, FACADE, LAMP, LEAVES, MASONRY,
 
 Surface = tuple[Vector, float, float]
 """Colour, gloss from 0 to 1, and how brightly it glows after dark."""
-Road = np.void
-"""A record with the fields of `layout.Road`."""
+Road = Record
+"""A record with the fields of `plan.Road`."""
 
 PLASTER, BRICK, BOARDS, PANELS = range(4)
 BOND, BAY, STOREY, WINDOW_WIDTH, WINDOW_HEIGHT, SHOPS = range(6)
@@ -125,22 +126,29 @@ def _lettering(color: Vector, u: float, v: float, size: float, layer: float) -> 
 @inner
 def _facade(solid: Solid, color: Vector, u: float, up: float, breadth: float, footprint: float) -> Surface:
     """`u` runs from 0 to `breadth` along the wall."""
-    style, layer = solid.style, 7 * solid.centre[0] + breadth
+    style = solid.style
+    layer = 7 * solid.centre[0] + breadth
     wall = _masonry(style[BOND], color, u, up, footprint)
     below_eaves = 2 * solid.half[2] - up
     if up < 0.5 or below_eaves < 0.5:
         return times(wall, 0.6), 0.0, 0.0
     bay = breadth / max(np.floor(breadth / style[BAY]), 1.0)
-    column, row = u / bay, up / style[STOREY]
+    column = u / bay
+    row = up / style[STOREY]
     chance = cell(column, row, layer)
-    half_width, half_height, middle = style[WINDOW_WIDTH] * bay / 2, style[WINDOW_HEIGHT] * style[STOREY] / 2, 0.55
+    half_width = style[WINDOW_WIDTH] * bay / 2
+    half_height = style[WINDOW_HEIGHT] * style[STOREY] / 2
+    middle = 0.55
     if row < 1 and style[SHOPS]:
         if row > 0.8 and chance > -0.4:
             board = (0.3 + 0.29 * cell(column / 2, 1.0, layer), 0.2 + 0.19 * cell(column / 2, 2.0, layer), 0.15)
             return _lettering(board, u, up, 0.2 * style[STOREY], layer), 0.1, 0.5
-        half_width, half_height, middle = 0.44 * bay, 0.32 * style[STOREY], 0.44
+        half_width = 0.44 * bay
+        half_height = 0.32 * style[STOREY]
+        middle = 0.44
     elif row < 1 and chance > 0.6:  # a door
-        half_height, middle = 0.36 * style[STOREY], 0.38
+        half_height = 0.36 * style[STOREY]
+        middle = 0.38
     elif chance < -0.88:
         return wall, 0.0, 0.0
     x, y = (fraction(column) - 0.5) * bay, (fraction(row) - middle) * style[STOREY]
@@ -161,7 +169,9 @@ def _facade(solid: Solid, color: Vector, u: float, up: float, breadth: float, fo
 @inner
 def _coachwork(solid: Solid, color: Vector, point: Vector, normal: Vector) -> Surface:
     x, y, up = point[0], abs(point[1]), point[2] + solid.half[2]
-    belt, length, width = solid.style[BELT], solid.half[0], solid.half[1]
+    belt = solid.style[BELT]
+    length = solid.half[0]
+    width = solid.half[1]
     if up > belt + 0.04:
         ends, side, roof = cabin_planes(solid, point)
         pillar = abs(ends - side) < 0.07 or (side > ends and fraction(x / 1.15 + 0.25) < 0.08)
@@ -187,7 +197,9 @@ def _coachwork(solid: Solid, color: Vector, point: Vector, normal: Vector) -> Su
 @inner
 def surface(solid: Solid, road: Road, world: Vector, point: Vector, normal: Vector, footprint: float) -> Surface:
     """`point` and `normal` are in the solid's own axes."""
-    material, half, (x, y, z) = solid.material, solid.half, point
+    material = solid.material
+    half = solid.half
+    x, y, z = point
     color = (solid.color[0], solid.color[1], solid.color[2])
     axis = 1 if abs(normal[0]) > 0.7 else 0
     u, v = point[axis] + half[axis], y if normal[2] > 0.9 else z + half[2]

@@ -37,7 +37,8 @@ class Light:
         between = random.uniform
         weather = "fair" if fair else random.choices(["sun", "fair", "cloud", "fog", "dusk", "night"], _CHANCES)[0]
         low = weather in ("dusk", "night")
-        rise, bearing = math.radians(between(3, 14) if low else between(15, 58)), between(0, 2 * math.pi)
+        rise = math.radians(between(3, 14) if low else between(15, 58))
+        bearing = between(0, 2 * math.pi)
         direct = {"sun": between(3, 9), "fair": between(0.8, 2), "dusk": between(0, 3)}.get(weather, 0.0)
         scale = 1 / (1 + direct * math.sin(rise))
         sky = scale * (between(0.1, 0.5) if weather == "night" else between(0.9, 1.3) if fair else between(1, 2.8))

@@ -1,11 +1,14 @@
 """Compiled ray casting: the nearest surface, its shadow, the sky and the haze."""
 
 import math
+from dataclasses import asdict
 
 import numpy as np
-from jaxtyping import Float32, Float64, Int64
+from jaxtyping import Float, Float32, Float64, Int64
 
+from vggd_ns.data.street import optics
 from vggd_ns.data.street.kernels import (
+    Record,
     Vector,
     along,
     dot,
@@ -19,11 +22,14 @@ from vggd_ns.data.street.kernels import (
     times,
     unit,
 )
+from vggd_ns.data.street.layout import Layout
 from vggd_ns.data.street.materials import ground, surface
+from vggd_ns.data.street.plan import Road
 from vggd_ns.data.street.shapes import CLUMP, LEAF, Solid, enter_solid, local, normal_of
 from vggd_ns.data.street.solids import CROWN
+from vggd_ns.geometry import Cameras
 
-Light = np.void
+Light = Record
 """A record with the fields of `optics.Light`."""
 Profile = Float64[np.ndarray, "knot 2"]
 """The ground's height at some values of x."""
@@ -41,11 +47,12 @@ def _trace(
     origin: Vector,
     ray: Vector,
     best: float,
-    any_will_do: bool,
+    any_will_do: np.bool_,
 ) -> tuple[float, int]:
     """The distance to the nearest solid before `best`, and its number or -1."""
     inverse = (1 / (ray[0] + 1e-15), 1 / (ray[1] + 1e-15), 1 / (ray[2] + 1e-15))
-    hit, waiting = -1, 1
+    hit = -1
+    waiting = 1
     stack[0] = 0
     while waiting:
         waiting -= 1
@@ -73,7 +80,8 @@ def _trace(
 def _enter_ground(profile: Profile, origin: Vector, ray: Vector) -> float:
     best = HORIZON
     for knot in range(len(profile) - 1):
-        start, end = profile[knot, 0], profile[knot + 1, 0]
+        start = profile[knot, 0]
+        end = profile[knot + 1, 0]
         grade = (profile[knot + 1, 1] - profile[knot, 1]) / (end - start)
         distance = (profile[knot, 1] + grade * (origin[0] - start) - origin[2]) / (ray[2] - grade * ray[0] + 1e-15)
         if 0 < distance < best and start <= origin[0] + distance * ray[0] <= end:
@@ -142,7 +150,9 @@ def cast(
 
     `roads` and `lights` hold one record each. `spread` is a pixel's angle; at 0, nothing is shaded.
     """
-    road, light, stack = roads[0], lights[0], np.empty(_STACK, np.int64)
+    road = roads[0]
+    light = lights[0]
+    stack = np.empty(_STACK, np.int64)
     sun, sunlight, ambient = _vector(light.sun), _vector(light.sunlight), _vector(light.ambient)
     for number in range(len(rays)):
         given = (rays[number, 0], rays[number, 1], rays[number, 2])
@@ -155,7 +165,9 @@ def cast(
             radiance[number, 0], radiance[number, 1], radiance[number, 2] = _sky(light, ray)
             continue
 
-        point, footprint, clearance = along(origin, ray, metres), metres * spread + 1e-4, 0.03
+        point = along(origin, ray, metres)
+        footprint = metres * spread + 1e-4
+        clearance = 0.03
         if hit < 0:
             normal = (0.0, 0.0, 1.0)
             color, gloss, glow = ground(road, point[0], point[1], footprint)
@@ -181,3 +193,41 @@ def cast(
             seen = mix(seen, _mirrored(light, point, ray, normal), gloss * fresnel)
         seen = mix(_vector(light.horizon), seen, math.exp(-metres / light.visibility))
         radiance[number, 0], radiance[number, 1], radiance[number, 2] = seen
+
+
+def _record(settings: Road | optics.Light) -> np.ndarray:
+    """A dataclass of numbers and vectors, as numba can read it."""
+    values = asdict(settings)
+    return np.array([tuple(values.values())], [(name, "f8", np.shape(value)) for name, value in values.items()])
+
+
+class World:
+    """A layout under a light, ready for rays."""
+
+    def __init__(self, layout: Layout, light: optics.Light) -> None:
+        self._arrays = (layout.solids, layout.nodes, layout.profile, _record(layout.road), _record(light))
+
+    def cast(
+        self, pose: Float[np.ndarray, "4 4"], rays: Float[np.ndarray, "*batch 3"], spread: float = 0.0
+    ) -> tuple[Float32[np.ndarray, "*batch 3"], Float[np.ndarray, "*batch"]]:
+        """The radiance and length of rays in a sensor's axes. `spread` is a pixel's angle; at 0, nothing is shaded."""
+        turned = np.ascontiguousarray(rays.reshape(-1, 3) @ pose[:3, :3].T)
+        radiance = np.zeros(turned.shape, np.float32)
+        distances = np.empty(len(turned))
+        x, y, z = pose[:3, 3].tolist()
+        cast(*self._arrays, (x, y, z), turned, spread, radiance, distances)
+        return radiance.reshape(rays.shape), distances.reshape(rays.shape[:-1])
+
+    def expose(self, camera: Cameras) -> tuple[optics.Picture, Float[np.ndarray, "height width"]]:
+        """One camera's radiance, from rays through each pixel's middle and corners, and the depth at its middle."""
+        (fx, fy), (cx, cy) = camera.focal[0].tolist(), camera.principal_point[0].tolist()
+
+        def through(columns: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            x, y = np.meshgrid((columns - cx) / fx, (rows - cy) / fy)
+            return self.cast(camera.camera_to_world[0].numpy(), np.stack([x, y, np.ones_like(x)], axis=-1), 0.7 / fx)
+
+        middles, depth = through(np.arange(camera.width) + 0.5, np.arange(camera.height) + 0.5)
+        corners = np.sqrt(through(np.arange(camera.width + 1), np.arange(camera.height + 1))[0])
+        # Photos are shrunk after their tone curve, which the roots stand for.
+        around = corners[1:, 1:] + corners[1:, :-1] + corners[:-1, 1:] + corners[:-1, :-1]
+        return (np.sqrt(middles) / 2 + around / 8) ** 2, depth

@@ -10,9 +10,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from vggd_ns.data.street.layout import OWN_LANE, Kind, Layout
+from vggd_ns.data.street.layout import Layout
 from vggd_ns.data.street.optics import Film, Light
-from vggd_ns.data.street.world import World
+from vggd_ns.data.street.plan import OWN_LANE, Kind
+from vggd_ns.data.street.raycast import World
 from vggd_ns.geometry import Bin, Cameras, RigFrame, Views
 from vggd_ns.geometry.paths import FACING_FORWARD, motion
 from vggd_ns.geometry.rotations import rigid
@@ -75,7 +76,8 @@ class Outing:
         """False where a camera sees its own car, as a few do."""
         if self._random.random() > 0.1:
             return torch.ones(size, dtype=torch.bool)
-        rows, columns = torch.linspace(0, 1, size[0]), torch.linspace(-1, 1, size[1])
+        rows = torch.linspace(0, 1, size[0])
+        columns = torch.linspace(-1, 1, size[1])
         return rows[:, None] < self._random.uniform(0.7, 0.92) + 0.15 * (columns - self._random.uniform(-1, 1)) ** 2
 
     def _film(self, camera: int, radiance: np.ndarray) -> Film:
@@ -83,7 +85,8 @@ class Outing:
         if not self._films:
             self._films.append(Film.random(self._random, radiance))
         elif camera == len(self._films):
-            first, factor = self._films[0], math.exp(self._random.gauss(0, 0.15))
+            first = self._films[0]
+            factor = math.exp(self._random.gauss(0, 0.15))
             red, green, blue = (gain * factor for gain in first.gain)
             self._films.append(replace(first, gain=(red, green, blue)))
         return self._films[camera]
@@ -105,7 +108,8 @@ class Outing:
 
     def bin(self) -> Bin:
         """That frame, between two that are up to 3 m behind and ahead, and a little to the side."""
-        random, context = self._random, self.frame()
+        random = self._random
+        context = self.frame()
         start, end = (
             self._views(self._car(sign * random.uniform(1, 3), random.triangular(-0.6, 0.6), random.gauss(0, 0.02)))
             for sign in (-1, 1)

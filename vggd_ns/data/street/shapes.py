@@ -2,12 +2,10 @@
 
 import math
 
-import numpy as np
-
-from vggd_ns.data.street.kernels import Vector, along, cell, dot, fraction, inner, solid_noise, unit
+from vggd_ns.data.street.kernels import Record, Vector, along, cell, dot, fraction, inner, solid_noise, unit
 from vggd_ns.data.street.solids import BODY, CROWN, CYLINDER, ELLIPSOID, GABLE, RAILING
 
-Solid = np.void
+Solid = Record
 
 BELT, CABIN_REAR, CABIN_FRONT, REAR_RAKE, FRONT_RAKE, GLAZED_FROM = range(6)
 """A body's style: the height at which windows begin, then places along it and the slopes of the cabin's ends."""
@@ -47,7 +45,8 @@ def _rounded(a: float, b: float, c: float, radius: float) -> float:
 @inner
 def cabin_planes(solid: Solid, point: Vector) -> Vector:
     """How far a point is outside the cabin's ends, its sides and its roof."""
-    style, (x, y, z) = solid.style, point
+    style = solid.style
+    x, y, z = point
     rise = z + solid.half[2] - style[BELT]
     bow = 0.2 * y * y
     front = (x + bow - style[CABIN_FRONT] + rise * style[FRONT_RAKE]) / (1 + 0.5 * style[FRONT_RAKE])
@@ -60,10 +59,12 @@ def cabin_planes(solid: Solid, point: Vector) -> Vector:
 @inner
 def _to_body(solid: Solid, point: Vector) -> float:
     x, y, up = point[0], point[1], point[2] + solid.half[2]
-    belt, reach = solid.style[BELT], x / solid.half[0]
+    belt = solid.style[BELT]
+    reach = x / solid.half[0]
     bonnet = belt - 0.22 * max(reach, 0.0) ** 3
     bulge = 0.25 * min((up - 0.55) ** 2, 0.3)
-    ends, sides = abs(x) - solid.half[0] + 0.2 * y * y + bulge, abs(y) - solid.half[1] + 0.4 * bulge
+    ends = abs(x) - solid.half[0] + 0.2 * y * y + bulge
+    sides = abs(y) - solid.half[1] + 0.4 * bulge
     lower = _rounded(ends, sides, max(up - bonnet, 0.2 - up), 0.16)
     ends, sides, roof = cabin_planes(solid, point)
     return min(lower, _rounded(ends, sides, max(roof, belt - 0.3 - up), 0.12))
@@ -114,9 +115,12 @@ def _clipped(enter: float, leave: float, height: float, climb: float) -> tuple[f
 @inner
 def enter_solid(solid: Solid, origin: Vector, direction: Vector, limit: float) -> float:
     """How far along a unit ray the solid begins. Infinity if not before `limit`."""
-    start, ray, shape = local(solid, origin), turned(solid, direction), solid.shape
+    start = local(solid, origin)
+    ray = turned(solid, direction)
+    shape = solid.shape
     place, step = _in_halves(solid, start), _in_halves(solid, ray)
-    enter, leave = 0.0, limit
+    enter = 0.0
+    leave = limit
     for axis in range(3):
         inverse = 1 / (step[axis] + 1e-15)
         a, b = (-1 - place[axis]) * inverse, (1 - place[axis]) * inverse
@@ -133,7 +137,8 @@ def enter_solid(solid: Solid, origin: Vector, direction: Vector, limit: float) -
         spread = b * b - a * (dot(place, place) - 1)
         if spread <= 0:
             return math.inf
-        enter, leave = max(enter, (-b - math.sqrt(spread)) / a), min(leave, (-b + math.sqrt(spread)) / a)
+        enter = max(enter, (-b - math.sqrt(spread)) / a)
+        leave = min(leave, (-b + math.sqrt(spread)) / a)
     if enter >= leave:
         return math.inf
     if shape == CROWN:
@@ -151,10 +156,13 @@ def enter_solid(solid: Solid, origin: Vector, direction: Vector, limit: float) -
 
 @inner
 def normal_of(solid: Solid, point: Vector) -> Vector:
-    shape, half, (x, y, z) = solid.shape, solid.half, point
+    shape = solid.shape
+    half = solid.half
+    x, y, z = point
     if shape == BODY:
         here = _to_body(solid, point)
-        ahead, beside = _to_body(solid, (x + 0.01, y, z)), _to_body(solid, (x, y + 0.01, z))
+        ahead = _to_body(solid, (x + 0.01, y, z))
+        beside = _to_body(solid, (x, y + 0.01, z))
         return unit((ahead - here, beside - here, _to_body(solid, (x, y, z + 0.01)) - here))
     outward = unit(_in_halves(solid, _in_halves(solid, point)))
     if shape == ELLIPSOID or shape == CROWN:  # noqa: SIM109

@@ -56,7 +56,8 @@ class Solids:
         solids["centre"], solids["half"], solids["axes"] = centre, size / 2, _axes(*turn.T)
         solids["color"], solids["style"] = color, style
         reach = np.einsum("nij,ni->nj", np.abs(solids["axes"]), solids["half"])
-        nodes, order = np.zeros(2 * len(solids), NODE), np.arange(len(solids))
+        nodes = np.zeros(2 * len(solids), NODE)
+        order = np.arange(len(solids))
         _grow_tree(centre - reach, centre + reach, nodes, order)
         return solids[order], nodes
 
@@ -79,14 +80,21 @@ def _grow_tree(
     nodes[0].count, used, number = len(order), 1, 0
     while number < used:
         node = nodes[number]
-        first, count, widest, split = node.first, node.count, -1.0, 0.0
+        first = node.first
+        count = node.count
+        widest = -1.0
+        split = 0.0
         number += 1
         for axis in range(3):
-            least, most, total, squares = np.inf, -np.inf, 0.0, 0.0
+            least = np.inf
+            most = -np.inf
+            total = 0.0
+            squares = 0.0
             for place in range(first, first + count):
                 start, end = low[order[place], axis], high[order[place], axis]
                 least, most = min(least, start), max(most, end)
-                total, squares = total + start + end, squares + (start + end) ** 2
+                total = total + start + end
+                squares = squares + (start + end) ** 2
             node.low[axis], node.high[axis] = least, most
             if squares - total**2 / count > widest:
                 widest, split, node.axis = squares - total**2 / count, total / count, axis

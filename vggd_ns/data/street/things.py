@@ -48,7 +48,9 @@ class Builder:
     """Adds random things to `solids`."""
 
     def __init__(self, random: Random) -> None:
-        self.random, self.between, self.solids = random, random.uniform, s.Solids()
+        self.random = random
+        self.between = random.uniform
+        self.solids = s.Solids()
         self._autumn = random.choice([0.03, 0.03, 0.15, 0.6])
         self._bare = random.choice([0.02, 0.02, 0.02, 0.1, 0.6])
 
@@ -99,13 +101,15 @@ class Builder:
 
     def vehicle(self, site: Site, kind: str, length: float) -> None:
         width, height, belt, rear, front, rear_rake, front_rake = _VEHICLES[kind][2:]
-        height, half = height * self.between(0.96, 1.06), length / 2
+        height = height * self.between(0.96, 1.06)
+        half = length / 2
         paint = self.random.choice([self.grey(0.08, 0.25), self.grey(0.1, 0.6), self.grey(0.6, 0.95), self.bright()])
         glazed_from = 0.1 * half if kind == "van" and self.chance(0.6) else -length
         style = (belt, rear * half, front * half, rear_rake * self.between(0.8, 1.2), front_rake, glazed_from)
         self.put(site, s.BODY, s.COACHWORK, (0, 0, height / 2), (length, width, height), paint, style)
         self.put(site, s.BOX, s.SHADE, (0, 0, 0), (length + 0.5, width + 0.6, 0.02), paint)
-        hub, radius = self.grey(0.3, 0.8), materials.WHEEL_RADIUS
+        hub = self.grey(0.3, 0.8)
+        radius = materials.WHEEL_RADIUS
         for side in (-1, 1):
             for axle in (-materials.AXLE * half, materials.AXLE * half):
                 place = (axle, side * (width / 2 - 0.11), radius)
@@ -118,7 +122,8 @@ class Builder:
 
     def person(self, site: Site, cycling: bool = False) -> None:
         tall, stride = self.between(0.9, 1.08), self.between(0, 0.35)
-        shirt, trousers = self.bright() if self.chance(0.4) else self.grey(0.1, 0.9), self.grey(0.1, 0.4)
+        shirt = self.bright() if self.chance(0.4) else self.grey(0.1, 0.9)
+        trousers = self.grey(0.1, 0.4)
         skin = self.color((0.04, 0.08), (0.3, 0.5), (0.35, 0.85))
         self.put(site, s.ELLIPSOID, s.PLAIN, (0, 0, 1.17 * tall), (0.3, 0.44, 0.8), shirt)
         self.put(site, s.ELLIPSOID, s.PLAIN, (0.02, 0, 1.63 * tall), (0.2, 0.17, 0.25), skin)
@@ -135,11 +140,15 @@ class Builder:
 
     def tree(self, site: Site, height: float, simple: bool = False) -> None:
         """A `simple` one is a single crown, for the distance."""
-        between, leaves, bark = self.between, self.leaf_color(), self.color((0.05, 0.12), (0.1, 0.4), (0.18, 0.45))
-        width, fork = height * between(0.5, 0.85), max(height * between(0.18, 0.35), 1.8)
+        between = self.between
+        leaves = self.leaf_color()
+        bark = self.color((0.05, 0.12), (0.1, 0.4), (0.18, 0.45))
+        width = height * between(0.5, 0.85)
+        fork = max(height * between(0.18, 0.35), 1.8)
         leaf, clump = between(0.1, 0.2) + height / 150, between(0.5, 0.9) + height / 25
         if simple:
-            size, style = (1.3 * width, 1.3 * width, 1.15 * height), (2 * leaf, 1.5 * clump, 0.9)
+            size = (1.3 * width, 1.3 * width, 1.15 * height)
+            style = (2 * leaf, 1.5 * clump, 0.9)
             self.put(site, s.CROWN, s.LEAVES, (0, 0, 0.5 * height), size, leaves, style)
             return
         top = site.at(between(-0.3, 0.3), between(-0.3, 0.3), 0.55 * height)
@@ -163,37 +172,48 @@ class Builder:
 
     def building(self, site: Site, length: float, depth: float, height: float, roofed: bool, shops: bool) -> None:
         """The site is the middle of its front, and it lies to the left."""
-        between, color, storey = self.between, self.wall_color(), self.between(2.8, 3.7)
+        between = self.between
+        color = self.wall_color()
+        storey = self.between(2.8, 3.7)
         windows = (
             (between(0.8, 0.97), between(0.4, 0.8)) if self.chance(0.15) else (between(0.3, 0.6), between(0.35, 0.6))
         )
         style = (self.random.randrange(4), between(2, 4) if self.chance(0.85) else 9, storey, *windows, shops)
-        material, level = s.MASONRY if self.chance(0.08) else s.FACADE, Site(site.x, site.y, site.z, site.yaw)
+        material = s.MASONRY if self.chance(0.08) else s.FACADE
+        level = Site(site.x, site.y, site.z, site.yaw)
         self.put(level, s.BOX, material, (0, depth / 2, height / 2), (length, depth, height), color, style)
         self.put(level, s.BOX, s.PLAIN, (0, depth / 2, -2), (length, depth, 4), self.grey(0.3, 0.5))
         if roofed:
-            rise, tiles = depth * between(0.2, 0.5), self.color((0.01, 0.07), (0.05, 0.6), (0.22, 0.55))
-            place, size = (0, depth / 2, height + rise / 2), (length + 0.6, depth + 1, rise)
+            rise = depth * between(0.2, 0.5)
+            tiles = self.color((0.01, 0.07), (0.05, 0.6), (0.22, 0.55))
+            place = (0, depth / 2, height + rise / 2)
+            size = (length + 0.6, depth + 1, rise)
             if self.chance(0.35):
                 middle = level.moved(0, depth / 2)
                 level = Site(middle.x, middle.y, middle.z, middle.yaw + _UPRIGHT)
-                place, size = (0, 0, place[2]), (depth + 0.6, length + 1, rise)
+                place = (0, 0, place[2])
+                size = (depth + 0.6, length + 1, rise)
             self.put(level, s.GABLE, s.MASONRY, place, size, tiles, (materials.BOARDS,))
         else:
             self.put(level, s.BOX, s.PLAIN, (0, depth / 2, height), (length + 0.5, depth + 0.5, 0.3), self.wall_color())
         if shops and self.chance(0.4):
             self.put(site, s.GABLE, s.PLAIN, (0, 0, 3), (length * between(0.3, 0.9), 3, 0.7), self.bright())
         if self.chance(0.3):
-            x, breadth, trim = between(-0.3, 0.3) * length, between(2, 4), self.wall_color()
+            x = between(-0.3, 0.3) * length
+            breadth = between(2, 4)
+            trim = self.wall_color()
             for floor in range(1, min(int(height / storey), 5)):
                 self.put(site, s.BOX, s.PLAIN, (x, -0.5, floor * storey + 0.4), (breadth, 1.1, 1), trim)
         elif self.chance(0.3):
-            place, size = (between(-0.3, 0.3) * length, 0, 0.45 * height), (between(3, 5), between(1, 3), 0.9 * height)
+            place = (between(-0.3, 0.3) * length, 0, 0.45 * height)
+            size = (between(3, 5), between(1, 3), 0.9 * height)
             self.put(site, s.BOX, material, place, size, color, style)
 
     def post(self, site: Site, reach: float) -> None:
         """A lamp, a traffic light, a sign or a bollard. An arm goes `reach` to the left."""
-        between, metal, kind = self.between, self.grey(0.15, 0.7), self.random.random()
+        between = self.between
+        metal = self.grey(0.15, 0.7)
+        kind = self.random.random()
         if kind < 0.45:
             height = between(4.5, 9)
             tip = (0, reach * between(0.2, 1), height + between(0, 0.6))
@@ -208,7 +228,8 @@ class Builder:
         elif kind < 0.82:
             height, side = between(2, 3.2), between(0.5, 0.95)
             self.rod(site.at(0, 0, -0.3), site.at(0, 0, height), 0.07, metal)
-            shape, size = self.random.choice([s.BOX, s.ELLIPSOID]), (0.09, side, side * between(0.8, 1.3))
+            shape = self.random.choice([s.BOX, s.ELLIPSOID])
+            size = (0.09, side, side * between(0.8, 1.3))
             self.put(site, shape, s.SIGN, (0, 0, height), size, self.bright() if self.chance(0.7) else metal)
         else:
             for number in range(self.random.randint(1, 5)):

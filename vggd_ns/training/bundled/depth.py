@@ -36,7 +36,10 @@ class Batches:
     """Ray casting and the backbone cost four times a step, so each batch serves about `uses` steps."""
 
     def __init__(self, network: Vggd, samples: Samples, uses: int, random: Random) -> None:
-        self.network, self.samples, self.uses, self.random = network, samples, uses, random
+        self.network = network
+        self.samples = samples
+        self.uses = uses
+        self.random = random
         self._kept: deque[Batch] = deque(maxlen=_KEPT_BATCHES)
 
     def draw(self, step: int) -> Batch:

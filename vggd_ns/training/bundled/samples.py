@@ -37,7 +37,9 @@ def random_size(random: Random) -> tuple[int, int]:
 class Samples:
     def __init__(self, real: Bins, aspect: float, real_share: float) -> None:
         """`aspect` is the real photos' width over their height."""
-        self.real, self.aspect, self.real_share = real, aspect, real_share
+        self.real = real
+        self.aspect = aspect
+        self.real_share = real_share
 
     def frame(self, random: Random, size: tuple[int, int]) -> Views:
         """One camera. The sky has the depth `FARTHEST`, and a pixel of unknown depth has 0."""
