@@ -58,9 +58,9 @@ def folder(street, tmp_path_factory):
 
 
 def test_the_same_drives_score_the_same_in_both_layouts(folder, street, tiny_run, tmp_path):
-    network = Reconstructor.load(tiny_run).network
+    reconstructor = Reconstructor.load(tiny_run)
     raw, released = (
-        Benchmark(network, dataset, tmp_path, 0, "lidar").run()
+        Benchmark(reconstructor, dataset, tmp_path, 0).run()
         for dataset in (open_data(street, labels=folder / "labels"), open_data(folder / "release"))
     )
     keys = ("psnr", "ssim", "lpips", "pcc", "psnr_novel", "bins")
