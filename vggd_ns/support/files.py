@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,23 +88,6 @@ def atomic(path: Path, scratch: Path | None = None) -> Iterator[Path]:
             f"Cannot write {path}: {error.strerror or error}. Earlier files are untouched. "
             "Free some space or choose another folder."
         ) from None
-
-
-def refuse_existing(folder: Path, names: list[str], overwrite: bool) -> None:
-    for path in (folder / name for name in names):
-        if os.path.lexists(path) and not overwrite:
-            raise VggdError(f"{path} exists. Choose another output, or pass --overwrite.")
-
-
-def claim_output(folder: Path, names: list[str], overwrite: bool) -> None:
-    """Make room for a command's own outputs. Other files in the folder are never touched."""
-    refuse_existing(folder, names, overwrite)
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in (folder / name for name in names):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
 
 
 def safe_name(text: str) -> str:

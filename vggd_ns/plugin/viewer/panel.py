@@ -46,6 +46,7 @@ class Panel(ViewerControl):
         self._exports = exports
         self._changing = threading.RLock()
         self._slider: Any = None
+        self._last_camera = FREE
         self._photo: Photo | None = None
         self._failure: str | None = None
 
@@ -55,7 +56,7 @@ class Panel(ViewerControl):
         trimming.fit_controls(viewer)
         if viewer.trainer is None:
             self.end_training()
-        self._seat = Seat(self.viser_server, self._on_leave)
+        self._seat = Seat(self.viser_server, self._follow)
         self._overlays = Overlays(self.viser_server.scene, self._stage, self._choose_camera)
         self._add_controls()
         self.viser_server.on_client_connect(self._welcome)
@@ -175,6 +176,7 @@ class Panel(ViewerControl):
         self._photo = None
         self._seat.is_taken = view is not None
         if view is not None:
+            self._last_camera = self._camera.value
             with self._paused():
                 camera = self._stage.camera_of(view)
             self._seat.take(camera)
@@ -189,8 +191,11 @@ class Panel(ViewerControl):
         self._camera.value = name
         self._guarded(self._change_seat)
 
-    def _on_leave(self) -> None:
-        self._choose_camera(FREE)
+    def _follow(self, client: Any) -> None:
+        with self._changing:
+            is_back = self._seat.holds(client) and self._last_camera in self._camera.options
+            if is_back != self._seat.is_taken:
+                self._choose_camera(self._last_camera if is_back else FREE)
 
     def _draw_overlays(self) -> None:
         self._overlays.clear()

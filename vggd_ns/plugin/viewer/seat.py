@@ -22,9 +22,10 @@ def field_of_view(camera: Cameras) -> float:
 
 
 class Seat:
-    def __init__(self, server: Any, on_leave: Callable[[], None]) -> None:
+    def __init__(self, server: Any, on_change: Callable[[Any], None]) -> None:
+        """`on_change` hears of a client that has left the camera, or is back at it."""
         self._server = server
-        self._on_leave = on_leave
+        self._on_change = on_change
         self._camera: Cameras | None = None
         self._arrived: set[int] = set()
         """The clients that have told of being at the camera. Until then their poses are old news."""
@@ -55,6 +56,7 @@ class Seat:
     def _move(self, client: Any, camera: Cameras) -> None:
         if not self.holds(client) or not self._has_reported(client):
             self._arrived.discard(client.client_id)
+        self._moved_at[client.client_id] = math.inf
         position = camera.positions[0].numpy() * UNITS
         _, down, forward = camera.rotations[0].numpy().T
         with client.atomic():
@@ -65,13 +67,13 @@ class Seat:
         self._moved_at[client.client_id] = client.camera.update_timestamp
 
     def _has_reported(self, client: Any) -> bool:
-        return client.camera.update_timestamp != self._moved_at.get(client.client_id)
+        return client.camera.update_timestamp > self._moved_at.get(client.client_id, 0)
 
     def _follow(self, client: Any) -> None:
         if not self._has_reported(client):
             return
         if self.holds(client):
             self._arrived.add(client.client_id)
-        elif self.is_taken and client.client_id in self._arrived:
-            self.is_taken = False
-            self._on_leave()
+        for _ in range(2):  # viser handles reports in many threads, so one may overtake the change.
+            if client.client_id in self._arrived and self.holds(client) != self.is_taken:
+                self._on_change(client)
