@@ -12,6 +12,7 @@ import gsplat
 import pytest
 import torch
 
+from benchmarks import gpu
 from tests.rendering.twin import render_slowly
 from tests.scenes import cloud, decibels, random_pose, ring
 from tests.tiny import open_data, tiny_recipe
@@ -56,6 +57,25 @@ def test_the_papers_size_keeps_within_its_waits_and_bytes():
         assert 1 <= own["waits"] <= waits, own["waits_by_line"]
         assert own["gigabytes_moved"] <= gigabytes
         assert "native_group_norm" not in own["gigabytes_by_operation"]
+
+
+def test_the_gpu_reports_parts_need_no_nerfstudio():
+    code = "import sys; sys.modules['nerfstudio'] = None; sys.path.insert(0, 'benchmarks'); import gpu_parts as parts"
+    assert "compiled_timings" in python("-c", f"{code}; parts.main()", "--help")
+
+
+def test_the_gpu_report_goes_on_past_a_failure(tmp_path, monkeypatch):
+    script = tmp_path / "benchmarks" / "gpu_parts.py"
+    script.parent.mkdir()
+    script.write_text("import sys; print('ran', sys.argv[1]); assert sys.argv[1] != 'build', 'no compiler'")
+    (tmp_path / "pytest.py").write_text("print('3 passed')")
+    monkeypatch.setattr(gpu, "ROOT", tmp_path)
+    monkeypatch.setattr(sys, "argv", ["gpu.py", "--output", str(tmp_path / "report.md")])
+    with pytest.raises(SystemExit, match="1"):
+        gpu.main()
+    report = (tmp_path / "report.md").read_text()
+    assert report.count("FAILED") == 1 and "AssertionError: no compiler" in report
+    assert "3 passed" in report and "ran compiled_timings" in report
 
 
 def test_the_fused_kernel_matches_grid_sample_in_tritons_interpreter():
