@@ -13,10 +13,11 @@ from nerfstudio.cameras.cameras import CameraType
 
 from tests.plugin.browser import WINDOW, browser, serving, wait_for
 from tests.runs.stored import unpack
-from tests.tiny import open_data
+from tests.tiny import ns_train, open_data
 from vggd_ns import Gaussians, Reconstructor, VggdError
 from vggd_ns.data.config import DataConfig
 from vggd_ns.plugin.viewer import lenses
+from vggd_ns.plugin.viewer.panel import Panel
 from vggd_ns.plugin.viewer.photo import Photo
 from vggd_ns.plugin.viewer.reels import open_reels, reels_of_bins
 from vggd_ns.plugin.viewer.stage import Look, Stage
@@ -112,6 +113,15 @@ def test_ns_viewer_serves_every_address_only_on_purpose(tiny_run, flags, expecte
     with mock.patch.object(sys, "argv", command), mock.patch.object(run_viewer, "_start_viewer") as start:
         run_viewer.entrypoint()
     assert start.call_args.args[0].viewer.websocket_host == expected
+
+
+def test_a_training_run_is_shown_without_detail_and_loses_its_training_controls(street, tiny_dino, tmp_path):
+    with mock.patch.object(Panel, "_setup", autospec=True, side_effect=Panel._setup) as setup:
+        ns_train(street, tiny_dino, tmp_path, 2, "--vis", "viewer", "--pipeline.eval-bins", 0)
+    panel, viewer = setup.call_args.args
+    viewer.viser_server.stop()
+    assert "fitted to LiDAR" in panel._status.content and "detail" not in panel._status.content
+    assert viewer.config.websocket_host == "127.0.0.1" and not viewer.pause_train.visible
 
 
 @pytest.mark.filterwarnings("ignore:Using a non-tuple")

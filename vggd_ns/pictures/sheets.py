@@ -112,8 +112,9 @@ def _returns_row(lidar: Float[Tensor, "view height width"]) -> Picture:
 
 def comparison_sheet(bin: Bin, drawn: Render, title: str = "", brief: bool = False) -> Picture:
     """Truth, render and depth of a bin's frames. A brief one has the end frame's pictures, and the centre's depth."""
-    order = ("start", "end", "centre")
-    rgb, depth = (dict(zip(order, maps.chunk(3))) for maps in (drawn.rgb, drawn.depth))
+    order: list[str] = ["start", "end", "centre"]
+    rgb = dict(zip(order, drawn.rgb.chunk(3)))
+    depth = dict(zip(order, drawn.depth.chunk(3)))
     rows = []
     for name, views in _frames(bin).items():
         if not brief or name == "end":
@@ -125,7 +126,7 @@ def comparison_sheet(bin: Bin, drawn: Render, title: str = "", brief: bool = Fal
             rows.append(("centre: true depth (LiDAR)", _returns_row(views.lidar)))
     if brief:  # The centre comes before the end in time, but the pictures should lead.
         rows = rows[-2:] + rows[:-2]
-    rows.append(("depth in metres", depth_scale(min(rows[0][1].shape[1], _WIDEST_TILE))))
+    rows.append(("depth in metres", depth_scale(np.clip(rows[0][1].shape[1], 128, _WIDEST_TILE).item())))
     return stack([(title, np.zeros((0, 1, 3), np.uint8)), *rows] if title else rows)
 
 

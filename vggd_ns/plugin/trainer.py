@@ -251,7 +251,8 @@ class VggdTrainer(Trainer):
         if ranks.own() != 0:
             return
         say(f"Skipped {self.learner.non_finite:,} non-finite steps and {len(self.bins.bad):,} bad bins.")
-        say(f"Look at the result with:\n  {viewer_command(self.base_dir)}")
+        if not self.config.progress_bar:  # The demo, which shows one, moves its run and then says this itself.
+            say(f"Look at the result with:\n  {viewer_command(self.base_dir)}")
         if self._last_scores is not None:
             say(self.pipeline.watch.verdict(self._first_scores, self._last_scores))
 
