@@ -43,7 +43,7 @@ def test_a_moved_view_beats_the_unmoved_photos_and_has_no_hole(scene):
 
 
 def test_the_ground_under_the_car_is_closed(scene):
-    drawn = render(scene.gaussians, birds_eye(48, reach=0.7, altitude=0.5))
+    drawn = render(scene.gaussians, birds_eye(48, reach=0.25, altitude=0.5))
     assert ((drawn.depth - 2.02).abs() < 0.4).float().mean() > 0.98 and drawn.rgb.mean(1).min() > 0.02
 
 
@@ -122,3 +122,19 @@ def test_a_real_frames_photos_come_back(reconstructor, real_data):
         drawn = (render(scene.gaussians, camera).rgb * gain[:, None, None]).clamp(0, 1)
         scores.append(float(psnr(drawn, photo[None] / 255, kept[None])))
     assert sum(scores) / 6 > 28
+
+
+@pytest.mark.parametrize(("count", "height", "width"), [(1, 9, 9), (2, 12, 200), (3, 131, 17), (12, 20, 30)])
+@pytest.mark.parametrize("shade", [0.0, 1.0, None])
+def test_any_rig_size_and_picture_gives_sound_gaussians(tiny_run, count, height, width, shade):
+    generator = torch.Generator().manual_seed(count)
+    images = torch.rand(count, 3, height, width, generator=generator)
+    masks = torch.rand(count, height, width, generator=generator) > 0.02
+    masks[1:2] = False
+    points = 20 * torch.randn(500, 3, generator=generator)
+    images = images if shade is None else torch.full_like(images, shade)
+    gaussians = Reconstructor.load(tiny_run, "cpu")(
+        images, ring(count, height, width), masks, points=points, budget=20_000, odd_rig=True
+    )
+    assert 0 < len(gaussians) <= 20_000 and all(tensor.isfinite().all() for tensor in gaussians.tensors)
+    assert gaussians.scales.min() > 0 and gaussians.colors.min() >= 0

@@ -1,5 +1,7 @@
 """Drawing the same splats again and again in other colours. Their blending weights are worked out once, and kept."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from jaxtyping import Float, Float32, Int32
@@ -108,7 +110,7 @@ class StoredBlend:
         numbers = np.concatenate(sources)
         goal, counted = target.contiguous().numpy(), weights.contiguous().numpy()
         bands = share(lambda top: _weigh(splats, boxes, top, goal, counted), range(0, camera.height, TILE))
-        self._bands = [(numbers[members], *rest) for members, *rest in bands]
+        self._bands: list[Any] = [(numbers[members], *rest) for members, *rest in bands]
 
     def pull(self, colors: Float[Tensor, "gaussian 3"]) -> Float[Tensor, "gaussian 3"]:
         values = colors.contiguous().numpy()
