@@ -1,13 +1,10 @@
 """A whole replay, on one process or on the ranks of torchrun."""
 
 import json
-import shutil
 import statistics
-import tempfile
-import time
 import zlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -21,18 +18,16 @@ from vggd_ns.export.replay.frames import Written, write_frame
 from vggd_ns.export.replay.kept_tables import KeptTables
 from vggd_ns.export.replay.new_tables import write_new_tables
 from vggd_ns.export.replay.plan import Plan, Settings
+from vggd_ns.export.replay.trial import forecast, try_frames
 from vggd_ns.export.replay.video import write_video
 from vggd_ns.export.replay.witnesses import Moment
 from vggd_ns.export.replay.workspace import VIDEO, Workspace
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.support import ranks
-from vggd_ns.support.console import duration, progress, say
+from vggd_ns.support.console import progress, say
 from vggd_ns.support.errors import BadFileError, VggdError
 from vggd_ns.support.files import digest, write_json
 from vggd_ns.support.outputs import exclusive
-
-MOST_UNSEEN = 0.5
-_TRIAL_FRAMES = 5
 
 
 def plan_for(drives: Drives, scenes: Sequence[str], settings: Settings, rig: Mountings | None) -> Plan:
@@ -66,8 +61,10 @@ def replay(
         pool, threads = stack.enter_context(frame_threads())
         if leads:
             workspace.check(job, overwrite)
-        plan = _try_one_frame(reconstructor, plan, pool, threads, output)
+        trial = try_frames(reconstructor, plan, pool)
+        plan = trial.plan
         if leads:
+            forecast(trial, threads, output)
             stack.enter_context(exclusive(output))
             workspace.check(job, overwrite)
             workspace.begin(job)
@@ -97,69 +94,6 @@ def _identity(reconstructor: Reconstructor, plan: Plan) -> dict[str, Any]:
         "model": f"{checksum:08x}",
     }
     return json.loads(json.dumps(job))
-
-
-def _try_one_frame(
-    reconstructor: Reconstructor, plan: Plan, pool: ThreadPoolExecutor, threads: int, output: Path
-) -> Plan:
-    """Refuse a move that leaves most of a view unseen, and say what the whole job will take."""
-    drive = max((plan.drives[name] for name in plan.scenes), key=lambda drive: len(plan.numbers(drive)))
-    numbers = plan.numbers(drive)
-    replayer, failure = Replayer(reconstructor, plan, drive, pool), None
-    middle = len(numbers) // 2
-    for number in [*numbers[middle:], *numbers[:middle]][:_TRIAL_FRAMES]:
-        own, neighbours = replayer.ask_for(number)
-        if not isinstance(failure := own.exception(), BadFileError):
-            break
-    else:
-        raise VggdError(f"None of the frames of {drive.name} that were tried can be read. {failure}")
-
-    frame, ground = drive[number], own.result().survey.ground
-    if frame.ego_to_world is None and ground is not None:
-        plan = replayer.plan = replace(plan, height=round(float(ground.clearance), 2))
-    elif frame.ego_to_world is None and plan.rig is not None and plan.rig.has_heights:
-        raise VggdError(
-            f"{drive.name} has no pose of the car and shows no road, so the rig's heights cannot be placed."
-        )
-    with tempfile.TemporaryDirectory() as scratch:
-
-        def write() -> tuple[Written, float]:
-            wait(neighbours)
-            started = time.perf_counter()
-            written = write_frame(
-                Path(scratch), plan, drive.name, number, frame, replayer.paintings(frame, own, neighbours)
-            )
-            return written, time.perf_counter() - started
-
-        written, seconds = pool.submit(write).result()
-        size = sum((Path(scratch) / name).stat().st_size for name in written.files)
-    for target, share in zip(plan.targets(drive.name, frame), written.unseen):
-        if share > MOST_UNSEEN:
-            raise VggdError(
-                f"{share:.0%} of what {target.channel} would show was seen by no recorded camera (in frame {number} of "
-                f"{drive.name}). Choose a smaller move, or a rig that looks where the recorded one did."
-            )
-    if ranks.own() == 0:
-        if plan.keeps_tables and frame.sweep is not None:
-            size += frame.sweep.path.stat().st_size
-        fitting = plan.settings.lidar and frame.sweep is not None
-        say(
-            "Fitting the depth to each frame's LiDAR."
-            if fitting
-            else "The depth is the network's alone, without LiDAR."
-        )
-        _forecast(plan, (seconds + own.result().seconds) / threads, size, output)
-    return plan
-
-
-def _forecast(plan: Plan, seconds: float, size: int, output: Path) -> None:
-    counts = [len(plan.numbers(plan.drives[name])) for name in plan.scenes]
-    longest_share = max(sum(counts[rank :: ranks.count()]) for rank in range(ranks.count()))
-    free = shutil.disk_usage(next(path for path in (output, *output.absolute().parents) if path.exists())).free
-    say(
-        f"{sum(counts):,} frames of {len(counts):,} scenes will take about {duration(seconds * longest_share)} and "
-        f"{size * sum(counts) / 1e9:.3g} GB of disk; {free / 1e9:.3g} GB is free."
-    )
 
 
 def _write_frames(
@@ -220,7 +154,7 @@ def _finish(plan: Plan, workspace: Workspace, job: dict[str, Any], boxes: bool) 
     splits = {split: [name for name in names if name in written_scenes] for split, names in splits.items()}
     if not set(splits["train"]) & set(splits["val"]) and any(splits.values()):
         write_json(tables.folder / "splits.json", splits)
-    write_video(workspace.root / VIDEO, workspace.root, plan, written_scenes[0], done(written_scenes[0]), boxes)
+    write_video(workspace.root / VIDEO, workspace.root, plan, written_scenes[0], list(done(written_scenes[0])), boxes)
 
     record = job | {"frames": len(unseen), "frames_skipped": listed - len(unseen), "unseen": statistics.fmean(unseen)}
     if decibels:

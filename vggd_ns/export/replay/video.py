@@ -1,7 +1,7 @@
 """surround.mp4, made from the files of a replayed scene, so that it shows what was written."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from vggd_ns.data.records import Shot
@@ -16,23 +16,21 @@ from vggd_ns.support.console import progress
 _TILE_HEIGHT = 360
 
 
-def write_video(path: Path, root: Path, plan: Plan, scene: str, numbers: Iterable[int], boxes: bool) -> None:
+def write_video(path: Path, root: Path, plan: Plan, scene: str, numbers: Sequence[int], boxes: bool) -> None:
     drive = plan.drives[scene]
     rate = drive.rate * len(plan.numbers(drive)) / len(drive)
-    bearings = []
+    first = plan.targets(scene, drive[numbers[0]])
+    gazes = [(invert(own.car_to_world) @ own.camera.camera_to_world[0])[:, 2] for own in first]
+    bearings = [-math.atan2(gaze[1], gaze[0]) for gaze in gazes]
+    height = min(_TILE_HEIGHT, first[0].camera.height)
+    sizes = [(height, max(round(height * own.camera.width / own.camera.height), 1)) for own in first]
     with video_writer(path, max(rate, 1)) as add:
         for number in progress(numbers, f"Writing {path.name}"):
             frame = drive[number]
-            targets = plan.targets(scene, frame)
-            if not bearings:  # Once, so that every picture has the same shape.
-                gazes = [(invert(own.car_to_world) @ own.camera.camera_to_world[0])[:, 2] for own in targets]
-                bearings = [-math.atan2(gaze[1], gaze[0]) for gaze in gazes]
-                height = min(_TILE_HEIGHT, targets[0].camera.height)
-                sizes = [(height, max(round(height * own.camera.width / own.camera.height), 1)) for own in targets]
             shown = frame.boxes if boxes else []
             corners, kinds = [box_corners(box) for box in shown], [box.category for box in shown]
             tiles = []
-            for target, size in zip(targets, sizes):  # pyright: ignore[reportPossiblyUnboundVariable]
+            for target, size in zip(plan.targets(scene, frame), sizes):
                 shot = Shot(target.channel, root / target.filename, target.camera, lens=target.lens)
                 tiles.append(with_boxes(read_image(shot, Window(size)), target.camera.resized(*size), corners, kinds))
             add(surround(tiles, bearings))
