@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int64
 from torch import Tensor
 
 from vggd_ns.geometry import Gaussians
@@ -36,12 +36,17 @@ def beyond(surfaces: Sequence[Surface], ground: Ground | None, count: int) -> Ga
     points = torch.cat([surface.points[surface.kept] for surface in surfaces])
     colors = torch.cat([surface.colors[:, surface.kept] for surface in surfaces], dim=1)
     closeness = 1 / points[:, 1:].norm(dim=1).clamp(min=_LEAST_RADIUS)
-    panorama = _panorama(points, torch.cat([colors, closeness[None]]), rows)
+    sky = points.norm(dim=1) > SKY
+    panorama = _panorama(points, torch.cat([colors, closeness[None], sky[None]]), rows)
     guessed, closeness = panorama[:3], panorama[3].clamp(min=1 / FARTHEST)
 
     polar, outward, _ = _axes(rows, points.device)
+    directions = outward + polar.tan().reciprocal()[..., None] * outward.new_tensor([1, 0, 0])
+    if sky.any():
+        is_sky = (panorama[4] > 0.5) & (outward[..., 2] > 0)
+        guessed = torch.where(is_sky, _sky_towards(directions, points[sky], colors[:, sky]), guessed)
+        closeness = closeness.masked_fill(is_sky, 1 / FARTHEST)
     if ground is not None and (on_ground := ground.height(points) < ON_GROUND).any():
-        directions = outward + polar.tan().reciprocal()[..., None] * outward.new_tensor([1, 0, 0])
         plane = -(directions @ ground.normal) / ground.clearance
         is_ground = (plane > 0.7 * closeness) | (outward[..., 2] < -0.7)
         guessed = torch.where(is_ground, _panorama(points[on_ground], colors[:, on_ground], rows), guessed)
@@ -54,22 +59,35 @@ def beyond(surfaces: Sequence[Surface], ground: Ground | None, count: int) -> Ga
         widened = Sight(sight.grid / _MARGIN, sight.depth)
         unseen &= ~(surface.frames(sight) & surface.frames(widened))
     # Beside the sky, what a move uncovers is more sky.
-    sky_weights = 1 + 30.0 * (points.norm(dim=1) > SKY)
+    sky_weights = 1 + 30.0 * sky
     weighted = _panorama(points, torch.cat([colors * sky_weights, sky_weights[None]]), _BACKDROP_ROWS)
     return Gaussians.cat([out_of_sight(guesses[unseen], surfaces), _backdrop(weighted[:3] / weighted[3].clamp(min=1))])
 
 
-def _panorama(
-    points: Float[Tensor, "point 3"], values: Float[Tensor, "channel point"], rows: int
-) -> Float[Tensor, "channel row column"]:
+def _sky_towards(
+    directions: Float[Tensor, "row column 3"], points: Float[Tensor, "point 3"], colors: Float[Tensor, "3 point"]
+) -> Float[Tensor, "3 row column"]:
+    """The sky changes least along the horizon, so its panorama has its poles above and below."""
+    rows = len(directions)
+    panorama = _panorama(points.roll(1, -1), colors, rows, steps=(2, 4))
+    return panorama.flatten(1)[:, _cells(directions.roll(1, -1), rows)]
+
+
+def _cells(points: Float[Tensor, "*batch 3"], rows: int) -> Int64[Tensor, "*batch"]:
     """Rows run from ahead to behind. Columns go once around the car's axis, from straight up."""
-    x, y, z = points.unbind(1)
+    x, y, z = points.unbind(-1)
     row = (torch.atan2(y.hypot(z), x) / math.pi * rows).long().clamp(0, rows - 1)
     column = ((torch.atan2(y, -z) / math.pi + 1) * rows).long().clamp(0, 2 * rows - 1)
+    return row * 2 * rows + column
+
+
+def _panorama(
+    points: Float[Tensor, "point 3"], values: Float[Tensor, "channel point"], rows: int, steps: tuple[int, int] = (8, 2)
+) -> Float[Tensor, "channel row column"]:
     counted = torch.cat([values, torch.ones_like(values[:1])])
-    totals = values.new_zeros(len(counted), 2 * rows * rows).index_add_(1, row * 2 * rows + column, counted)
+    totals = values.new_zeros(len(counted), 2 * rows * rows).index_add_(1, _cells(points, rows), counted)
     totals = totals.view(-1, rows, 2 * rows)
-    return filled(totals[:-1] / totals[-1].clamp(min=1), totals[-1], steps=(8, 2))
+    return filled(totals[:-1] / totals[-1].clamp(min=1), totals[-1], steps)
 
 
 def _axes(rows: int, device: torch.device) -> tuple[Map, Float[Tensor, "row column 3"], Float[Tensor, "row column 3"]]:

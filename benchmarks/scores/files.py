@@ -1,6 +1,6 @@
 """The size, fidelity and CPU time of each file that a scene can be saved as. Prints one JSON line each.
 
-python benchmarks/files.py --data nuscenes --scene scene-0061
+python benchmarks/scores/files.py --data nuscenes --scene scene-0061
 """
 
 import argparse

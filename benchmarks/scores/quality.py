@@ -1,6 +1,6 @@
 """Train vggd-lite and score it on the val split, without nerfstudio. Prints one JSON line.
 
-    python benchmarks/quality.py --data kitti --resolution 96 320 --steps 1200 --ablation sw1
+    python benchmarks/scores/quality.py --data kitti --resolution 96 320 --steps 1200 --ablation sw1
 
 It runs the same steps on the same bins as ns-train, and adds the comparisons of docs/results.md that ns-eval lacks.
 """
@@ -29,7 +29,7 @@ from vggd_ns.training.losses import ScaleWarmupConfig
 from vggd_ns.training.overrides import Settings, apply_settings, read_settings
 from vggd_ns.training.recipes import lite
 
-CONFIGS = Path(__file__).parents[1] / "vggd_ns/training/configs"
+CONFIGS = Path(__file__).parents[2] / "vggd_ns/training/configs"
 
 
 def ablation(name: str | None) -> Settings:

@@ -1,9 +1,9 @@
 """Score the fit to LiDAR, detail and replay on real drives. docs/scenes.md and docs/replay.md have the figures.
 
-python benchmarks/stages.py inputs --data nuscenes          # how well the photos come back
-python benchmarks/stages.py boxes --data shifted            # on a replay: do the boxes hold rendered depth?
-python benchmarks/stages.py stereo --data kitti_raw         # the left camera, replayed at the right one's place
-python benchmarks/stages.py lane                            # what neighbouring frames gain on a generated street
+python benchmarks/scores/stages.py inputs --data nuscenes          # how well the photos come back
+python benchmarks/scores/stages.py boxes --data shifted            # on a replay: do the boxes hold rendered depth?
+python benchmarks/scores/stages.py stereo --data kitti_raw         # the left camera, replayed at the right one's place
+python benchmarks/scores/stages.py lane                            # what neighbouring frames gain on a generated street
 """
 
 import statistics
