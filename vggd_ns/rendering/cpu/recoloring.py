@@ -114,7 +114,12 @@ class StoredBlend:
 
     def pull(self, colors: Float[Tensor, "gaussian 3"]) -> Float[Tensor, "gaussian 3"]:
         values = colors.contiguous().numpy()
-        parts = share(lambda number: _pull(*self._bands[number], values), range(len(self._bands)))
+
+        def pull_in(band: int) -> Colors:
+            members, ends, blocks, weights, goal = self._bands[band]
+            return _pull(members, ends, blocks, weights, goal, values)
+
+        parts = share(pull_in, range(len(self._bands)))
         pulls = np.zeros_like(values)
         for (members, *_), part in zip(self._bands, parts):
             add_rows(pulls, members, part)
