@@ -75,7 +75,8 @@ def test_ns_viewer_opens_a_run_of_the_first_release(tiny_dino, tmp_path, monkeyp
         page.shows("Error:")
         page.enter("Bin", 1)
         page.shows("A fit")
-        assert "Error:" not in page.text() and page.control("Camera").input_value() == "CAM_BACK-end"
+        wait_for(lambda: "Error:" not in page.text(), "the error to go")
+        wait_for(lambda: page.control("Camera").input_value() == "CAM_BACK-end", "the same camera in the new bin")
         wait_for(lambda: page.picture().mean() > 40, "the bin after the damaged one")
 
         page.toggle("Detail")

@@ -117,12 +117,12 @@ class Panel(ViewerControl):
         return lambda event: None if event.client_id is None else self._guarded(action)
 
     def _guarded(self, action: Callable[[], None]) -> None:
-        try:
-            with self._changing:
+        with self._changing:
+            try:
                 action()
-        except Exception as error:
-            self._report(error)
-            self.viewer._trigger_rerender()
+            except Exception as error:
+                self._report(error)
+                self.viewer._trigger_rerender()
 
     def _report(self, error: Exception) -> None:
         """An error stays on show until the scene next changes."""
@@ -151,8 +151,7 @@ class Panel(ViewerControl):
             self._add_slider(0)
         position = min(int(self._slider.value), self._reel.length - 1)
         self._status.content = as_text(f"{self._reel.name_at(position)}: working")
-        self._error.visible = False
-        self._failure = None
+        self._clear_error()
         self._photo = None
         try:
             with self._paused():
@@ -166,10 +165,15 @@ class Panel(ViewerControl):
             self._comparison.visible = False
             self._overlays.clear()
             raise
+        self._clear_error()  # The last frame's may have been reported meanwhile, by another thread.
         self._lidar.disabled = self._points.disabled = self._stage.moment.context.sweep is None
         self._camera.options = [*self._stage.moment.views(), FREE]
         self._change_seat()
         self._status.content = as_text(description)
+
+    def _clear_error(self) -> None:
+        self._error.visible = False
+        self._failure = None
 
     def _change_seat(self) -> None:
         view = self._stage.moment.views().get(self._camera.value)
