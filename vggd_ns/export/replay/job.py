@@ -23,6 +23,7 @@ from vggd_ns.export.replay.video import write_video
 from vggd_ns.export.replay.witnesses import Moment
 from vggd_ns.export.replay.workspace import VIDEO, Workspace
 from vggd_ns.reconstruction.reconstructor import Reconstructor
+from vggd_ns.runs.model_folder import checksum
 from vggd_ns.support import ranks
 from vggd_ns.support.console import progress, say
 from vggd_ns.support.errors import BadFileError, VggdError
@@ -56,7 +57,9 @@ def replay(
     """Returns, on the first rank, what replay.json holds."""
     if output.resolve() == plan.drives.root.resolve():
         raise VggdError(f"{output} is the dataset that is being read. Choose another output.")
-    workspace, job, leads = Workspace(output, plan.version), _identity(reconstructor, plan), ranks.own() == 0
+    workspace = Workspace(output, plan.version)
+    job = _identity(reconstructor, plan)
+    leads = ranks.own() == 0
     with ExitStack() as stack:
         pool, threads = stack.enter_context(frame_threads())
         if leads:
@@ -76,9 +79,6 @@ def replay(
 
 def _identity(reconstructor: Reconstructor, plan: Plan) -> dict[str, Any]:
     """All that the files depend on. A stopped replay goes on only if it is the same."""
-    checksum = 0
-    for value in reconstructor.network.trained_state().values():
-        checksum = zlib.crc32(value.cpu().contiguous().numpy().data, checksum)
     rig = plan.rig and [
         (name, camera.size, camera.intrinsics.tolist(), camera.camera_to_world.tolist(), lens)
         for name, camera, lens in zip(plan.rig.names, plan.rig.cameras, plan.rig.lenses)
@@ -91,7 +91,7 @@ def _identity(reconstructor: Reconstructor, plan: Plan) -> dict[str, Any]:
         "scenes": list(plan.scenes),
         "rig": rig and digest(rig)[:8],
         "data": digest(drives.root.resolve().name, frames, drives.channels, masks)[:8],
-        "model": f"{checksum:08x}",
+        "model": checksum(reconstructor.network.trained_state()),
     }
     return json.loads(json.dumps(job))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import torch
@@ -80,7 +80,7 @@ class Plan:
     rig: Mountings | None
     keeps_tables: bool
     """Whether the source's own tables are carried over, tokens and all."""
-    height: float = field(default=0.0)
+    height: float = 0.0
     """Of the cameras' middle above the road, where the data has no pose of the car."""
 
     @property
