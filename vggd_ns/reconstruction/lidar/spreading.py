@@ -27,6 +27,8 @@ _SAME_DEPTH = 0.04
 """In log depth."""
 _ON_GROUND = 0.2
 """Metres above the plane."""
+_HORIZON = 300.0
+"""Metres at which the plane ends."""
 
 
 @dataclass(frozen=True)
@@ -87,9 +89,13 @@ def spread(
     proposals = returns.depth.log().take(chosen) + relief * squared / (squared + likeness.relief)
     cost = likeness.predicted * relief.abs()
     if ground is not None:
-        plane = -ground.disparity(camera)[0].clamp(min=1 / 300).log().flatten()
-        lift = returns.depth.log() - plane[returns.pixels]
-        on_ground = ((ground.height(returns.points) < _ON_GROUND) & (lift.abs() < 0.7)).take(chosen)
+        disparity = ground.disparity(camera)[0].flatten()
+        plane = -disparity.clamp(min=1 / _HORIZON).log()
+        heights = ground.height(returns.points)
+        # Along the return's own ray: on the road, half a pixel makes a great difference in depth.
+        lift = (1 - heights / ground.height(camera.positions[0].float())).clamp(min=0.1).log()
+        under_horizon = disparity[returns.pixels] > 1 / _HORIZON
+        on_ground = ((heights < _ON_GROUND) & under_horizon & (lift.abs() < 0.7)).take(chosen)
         lifts = lift.take(chosen)
         proposals = torch.where(on_ground, plane + lifts, proposals)
         squared = torch.where(on_ground, down + likeness.upright * across, squared)
