@@ -193,7 +193,7 @@ def test_a_longer_drive_holds_no_more_frames(tiny_run, tmp_path, monkeypatch):
     import gc
 
     from vggd_ns.export.replay.frames import Journal
-    from vggd_ns.export.replay.witnesses import Moment
+    from vggd_ns.export.replay.painting.moments import Moment
 
     write_streets(tmp_path / "long", scenes=1, frames=36, size=(18, 32))
     alive, add = [], Journal.add

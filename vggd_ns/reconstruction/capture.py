@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Bool, Float64, Shaped
+from jaxtyping import Bool, Float, Float64, Shaped
 from torch import Tensor
 
 from vggd_ns.data.frames import Frame
 from vggd_ns.geometry import Cameras, RigFrame, Views
 from vggd_ns.geometry.resizing import resized_image, resized_mask, resized_views
 from vggd_ns.geometry.rig import Direction
+from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.detail.surfaces import Photo
 
 _PIXELS_A_GAUSSIAN = 6
@@ -32,6 +33,12 @@ class Capture:
     photos: list[Photo] | None
     """Only where detail is wanted."""
     points: Float64[Tensor, "point 3"] | None
+
+    def points_in_rig(self, device: torch.device) -> Float[Tensor, "point 3"] | None:
+        if self.points is None:
+            return None
+        to_rig = invert(self.rig.rig_to_world).to(self.points)
+        return (self.points @ to_rig[:3, :3].T + to_rig[:3, 3]).float().to(device)
 
 
 def photo_sizes(cameras: Sequence[Cameras], budget: int) -> list[tuple[int, int]]:

@@ -13,7 +13,6 @@ from vggd_ns.geometry.gaussians import Part
 from vggd_ns.geometry.plausibility import check_points, check_rig
 from vggd_ns.geometry.resizing import rig_aspect
 from vggd_ns.geometry.rig import Direction
-from vggd_ns.geometry.rotations import invert
 from vggd_ns.network import Vggd
 from vggd_ns.reconstruction import arguments
 from vggd_ns.reconstruction.capture import Capture, from_arrays, from_frame, photo_sizes
@@ -168,11 +167,8 @@ class Reconstructor:
         views = Views(capture.views.images, capture.rig.from_world(capture.views.cameras), capture.views.masks)
         reconstruction = self.network(views)
         views = views.to(device)
-        if capture.points is None:
-            return views, reconstruction
-        to_rig = invert(capture.rig.rig_to_world).to(capture.points)
-        points = capture.points @ to_rig[:3, :3].T + to_rig[:3, 3]
-        return views, fit_to_lidar(reconstruction, views, points.float().to(device))
+        points = capture.points_in_rig(device)
+        return views, reconstruction if points is None else fit_to_lidar(reconstruction, views, points)
 
     def survey(self, capture: Capture, views: Views, reconstruction: Reconstruction) -> Survey:
         """The first half of detail, from what `geometry` gave."""

@@ -42,7 +42,7 @@ class Sight:
         values = F.grid_sample(planes, self.grid.reshape(1, 1, -1, 2), mode, "border", align_corners=False)
         return values.view(*maps.shape[:-2], *self.depth.shape)
 
-    def __getitem__(self, index: Bool[Tensor, "*batch"] | Tensor) -> "Sight":
+    def __getitem__(self, index: int | Tensor) -> "Sight":
         return Sight(self.grid[index], self.depth[index])
 
 

@@ -50,7 +50,7 @@ def run(
         png: Write PNG instead of JPEG.
         no_lidar: Do not fit the depth to the LiDAR.
         no_detail: Draw the network's own Gaussians instead of the photos' pixels.
-        no_neighbours: Do not fill what a frame never saw from the frames before and after it.
+        no_neighbours: Draw each frame from its own photos alone, without the frames before and after it.
         cameras: The recorded cameras to use, by name. By default all.
         version: The dataset's folder of tables, if it has several.
         masks: A folder of CHANNEL.png masks of the car's body.
@@ -86,7 +86,8 @@ def run(
     for note in [*drives.notes, *(mountings.notes if mountings else [])]:
         say(note)
     reconstructor = Reconstructor.load(model, own_device(device), trust_code=trust_code)
-    require_gsplat(reconstructor.network.device)
+    if no_detail:
+        require_gsplat(reconstructor.network.device)
     with joined():
         record = replay(reconstructor, plan, output, boxes, overwrite)
     if record is not None:

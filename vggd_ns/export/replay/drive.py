@@ -10,16 +10,17 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import torch
 
 from vggd_ns.data.frames import Drive, Frame
-from vggd_ns.export.replay.painting import Painting, paint, through_lens
+from vggd_ns.export.replay.painting.moments import Company, Moment
+from vggd_ns.export.replay.painting.picture import Painting, paint, through_lens
+from vggd_ns.export.replay.painting.stereo import matched
 from vggd_ns.export.replay.plan import Plan, Target
-from vggd_ns.export.replay.witnesses import Moment, lend, own_witnesses
-from vggd_ns.geometry import Cameras, Gaussians
+from vggd_ns.geometry import Cameras, Views
 from vggd_ns.reconstruction.capture import from_frame
 from vggd_ns.reconstruction.footprints import without_gaps
 from vggd_ns.reconstruction.reconstructor import Reconstructor
@@ -98,10 +99,20 @@ class Replayer:
         capture = from_frame(frame, size, sizes, frame.points if settings.lidar else None)
         views, reconstruction = reconstructor.geometry(capture)
         survey = reconstructor.survey(capture, views, reconstruction)
+        if partners := self._partners(number, size):
+            survey = matched(survey, capture, partners)
         doublings = 1 if math.prod(sizes[0]) <= 20 * math.prod(size) else 2
         fine = [survey.fine(view, doublings * settings.detail) for view in range(len(sizes))]
         gaussians = None if settings.detail else without_gaps(reconstruction, views).gaussians()
         return Moment(capture.rig, survey, fine, frame.boxes, gaussians, time.perf_counter() - started)
+
+    def _partners(self, number: int, size: tuple[int, int]) -> list[Views]:
+        """The two nearest neighbours' photos, where they can be read."""
+        partners = []
+        for other in self._neighbours(number)[:2]:
+            with suppress(BadFileError):
+                partners.append(self.drive[other].read(size))
+        return partners
 
     @torch.no_grad()
     def paintings(
@@ -111,15 +122,11 @@ class Replayer:
         moment = own.result()
         readable = [other.result() for other in neighbours if not isinstance(other.exception(), BadFileError)]
         place = moment.rig.rig_to_world[:3, 3]
-        loans = [
-            lend(other, moment) for other in readable if (other.rig.rig_to_world[:3, 3] - place).norm() < _FARTHEST
-        ]
-        borrowed = [witness for witnesses, _ in loans for witness in witnesses]
-        lent = Gaussians.cat([shapes for _, shapes in loans]) if loans else None
-        witnesses = own_witnesses(moment)
+        near = [other for other in readable if (other.rig.rig_to_world[:3, 3] - place).norm() < _FARTHEST]
+        company = Company.of(moment, near)
 
         def draw(camera: Cameras) -> Painting:
-            painting = paint(camera.to(self.reconstructor.network.device), witnesses, borrowed, lent)
+            painting = paint(camera.to(self.reconstructor.network.device), company)
             if moment.gaussians is None:
                 return painting
             return replace(painting, rgb=render(moment.gaussians, camera).rgb[0].clamp(0, 1))

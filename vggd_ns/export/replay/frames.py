@@ -14,7 +14,7 @@ from PIL import Image
 from vggd_ns.data.frames import Frame
 from vggd_ns.data.records import Box
 from vggd_ns.data.sources.nuscenes.writer import save_image, save_points
-from vggd_ns.export.replay.painting import Painting
+from vggd_ns.export.replay.painting.picture import Painting
 from vggd_ns.export.replay.plan import Plan, Target
 from vggd_ns.geometry.resizing import resized_image, resized_mask
 from vggd_ns.geometry.rotations import invert

@@ -17,10 +17,10 @@ from vggd_ns.export.replay.drive import Replayer, frame_threads, in_order
 from vggd_ns.export.replay.frames import Written, write_frame
 from vggd_ns.export.replay.kept_tables import KeptTables
 from vggd_ns.export.replay.new_tables import write_new_tables
+from vggd_ns.export.replay.painting.moments import Moment
 from vggd_ns.export.replay.plan import Plan, Settings
 from vggd_ns.export.replay.trial import forecast, try_frames
 from vggd_ns.export.replay.video import write_video
-from vggd_ns.export.replay.witnesses import Moment
 from vggd_ns.export.replay.workspace import VIDEO, Workspace
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.runs.model_folder import checksum

@@ -15,7 +15,7 @@ from vggd_ns.data.records import Shot
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.data.sources.nuscenes.writer import LIDAR, file_name
 from vggd_ns.data.sources.own.rig import Mountings
-from vggd_ns.export.replay.painting import likeness
+from vggd_ns.export.replay.painting.witnesses import likeness
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.paths import motion
 from vggd_ns.geometry.rotations import invert

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from vggd_ns.data.records import Shot
 from vggd_ns.data.sensors.images import Window, read_image
+from vggd_ns.export.replay.painting.moments import box_corners
 from vggd_ns.export.replay.plan import Plan
-from vggd_ns.export.replay.witnesses import box_corners
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.pictures.surround import surround, with_boxes
 from vggd_ns.pictures.video import video_writer

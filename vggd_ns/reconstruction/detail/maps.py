@@ -23,6 +23,13 @@ def blurred(maps: Maps, cell: int) -> Maps:
     return scaled(scaled(maps, tuple(coarse), "area"), maps.shape[-2:])
 
 
+def softened(maps: Maps) -> Maps:
+    """The mean of each pixel and its eight neighbours."""
+    planes = F.pad(maps.reshape(-1, *maps.shape[-2:]), (1, 1, 1, 1), "replicate")
+    planes = planes[:, :-2] + planes[:, 1:-1] + planes[:, 2:]
+    return ((planes[..., :-2] + planes[..., 1:-1] + planes[..., 2:]) / 9).view(maps.shape)
+
+
 def filled(maps: Maps, weights: Map, steps: tuple[int, int] = (2, 2)) -> Maps:
     """Values where the weight is 1 or more, and elsewhere a smooth blend of the nearest that have weight.
 

@@ -1,0 +1,1 @@
+"""New views of a recorded frame, from its own photos and from those of the frames around it."""
