@@ -6,7 +6,6 @@ how many threads or ranks there are.
 
 import math
 import time
-from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +15,7 @@ from dataclasses import replace
 import torch
 
 from vggd_ns.data.frames import Drive, Frame
+from vggd_ns.export.replay.neighbours import Neighbours
 from vggd_ns.export.replay.painting.moments import Company, Moment
 from vggd_ns.export.replay.painting.picture import Painting, paint, through_lens
 from vggd_ns.export.replay.painting.stereo import matched
@@ -27,11 +27,6 @@ from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.rendering import render
 from vggd_ns.support.errors import BadFileError
 
-_SPACING = 2.5
-"""Metres between the frames that serve as neighbours."""
-_NEIGHBOURS = 2
-"""Before a frame, and as many after it."""
-_FARTHEST = 25.0
 _MOST_THREADS = 6
 """Each holds a frame's pictures, so more would cost memory and gain little."""
 _LONGEST_SIDE = 4096
@@ -58,29 +53,12 @@ class Replayer:
         self.drive = drive
         self._pool = pool
         self._moments: dict[int, Future[Moment]] = {}
-        self._places = self._spaced_frames() if plan.settings.neighbours and plan.settings.detail else {}
-
-    def _spaced_frames(self) -> dict[int, torch.Tensor]:
-        """The frames that may serve as neighbours, with their places. A car that stands still adds none."""
-        places, last = {}, None
-        for number in self.plan.numbers(self.drive):
-            try:
-                place = self.drive[number].shots[0].camera.positions[0]
-            except BadFileError:
-                continue
-            if last is None or (place - last).norm() >= _SPACING:
-                places[number] = last = place
-        return places
-
-    def _neighbours(self, number: int) -> list[int]:
-        spaced = list(self._places)
-        before = spaced[: bisect_left(spaced, number)][-_NEIGHBOURS:]
-        after = spaced[bisect_right(spaced, number) :][:_NEIGHBOURS]
-        return sorted(before + after, key=lambda other: abs(other - number))
+        helped = plan.settings.neighbours and plan.settings.detail
+        self._neighbours = Neighbours(drive.positions, plan.numbers(drive)) if helped else None
 
     def ask_for(self, number: int) -> tuple[Future[Moment], list[Future[Moment]]]:
         """Queue the reconstructions that a frame needs, and forget those that no later frame will."""
-        needed = [number, *self._neighbours(number)]
+        needed = [number, *(self._neighbours.lenders(number) if self._neighbours else [])]
         self._moments = {other: own for other, own in self._moments.items() if other in needed}
         for other in needed:
             if other not in self._moments:
@@ -107,9 +85,9 @@ class Replayer:
         return Moment(capture.rig, survey, fine, frame.boxes, gaussians, time.perf_counter() - started)
 
     def _partners(self, number: int, size: tuple[int, int]) -> list[Views]:
-        """The two nearest neighbours' photos, where they can be read."""
+        """The photos for stereo, where they can be read."""
         partners = []
-        for other in self._neighbours(number)[:2]:
+        for other in self._neighbours.partners(number) if self._neighbours else []:
             with suppress(BadFileError):
                 partners.append(self.drive[other].read(size))
         return partners
@@ -121,9 +99,7 @@ class Replayer:
         """Raises BadFileError if the frame cannot be read. A neighbour that cannot is left out."""
         moment = own.result()
         readable = [other.result() for other in neighbours if not isinstance(other.exception(), BadFileError)]
-        place = moment.rig.rig_to_world[:3, 3]
-        near = [other for other in readable if (other.rig.rig_to_world[:3, 3] - place).norm() < _FARTHEST]
-        company = Company.of(moment, near)
+        company = Company.of(moment, readable)
 
         def draw(camera: Cameras) -> Painting:
             painting = paint(camera.to(self.reconstructor.network.device), company)

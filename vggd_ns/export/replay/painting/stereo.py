@@ -18,7 +18,7 @@ from vggd_ns.reconstruction.sight import Sight
 
 Costs = Float[Tensor, "trial height width"]
 
-_STEPS = 8
+_STEPS = 10
 """Depths tried on each side of a pixel's own."""
 _STEP, _LEAST_STEP = 0.03, 0.0005
 """A share of the disparity, and this on top."""
@@ -32,6 +32,10 @@ _STEP_COST = 0.0003
 _LIDAR_REACH = 0.063
 """Radians from the nearest return, at which a step costs double. Nearer, the return soon holds the pixel fast."""
 _SOFTNESS = 0.002
+_CLEAR = 0.2
+"""The share by which the best trial must beat both ends of the range, for its depth to be taken in full."""
+_FAR = 25.0
+"""Metres. From twice this an end may win: the far one is the sky, and a moving thing's error hardly shows."""
 _LEAST_PIXELS = 50
 
 
@@ -47,9 +51,16 @@ def _matched(surface: Surface, points: Float[Tensor, "point 3"] | None, partners
     steps = torch.arange(-_STEPS, _STEPS + 1).to(surface.disparity)[:, None, None]
     trials = (surface.disparity + steps * (_STEP * surface.disparity + _LEAST_STEP)).clamp(min=1e-4)
     costs = _pooled(_mismatch(surface, trials, partners), surface.disparity)
-    costs = costs + steps.abs() * _step_cost(surface, points)
-    disparity = ((-costs / _SOFTNESS).softmax(0) * trials).sum(0)
+    charged = costs + steps.abs() * _step_cost(surface, points)
+    best = ((-charged / _SOFTNESS).softmax(0) * trials).sum(0)
+    disparity = torch.lerp(surface.disparity, best, _trust(costs, surface.disparity))
     return replace(surface, disparity=disparity.clamp(min=1 / FARTHEST))
+
+
+def _trust(costs: Costs, disparity: Map) -> Map:
+    """From 0 to 1. A thing that moves matches best far from its true depth: at an end of the range, or nowhere."""
+    lead = 1 - costs.amin(0) / torch.minimum(costs[0], costs[-1]).clamp(min=1e-6)
+    return (lead / _CLEAR + 2 * (1 - _FAR * disparity).relu()).clamp(0, 1)
 
 
 def _mismatch(surface: Surface, trials: Costs, partners: Sequence[Views]) -> Costs:
