@@ -29,14 +29,7 @@ def fused_disparity(camera: Cameras, own: Sequence[Witness], neighbours: Sequenc
     if not neighbours:
         return _despeckled(disparity)
     lent = torch.stack([_nearest(camera, witnesses) for witnesses in neighbours])
-    disputed = (lent > 0) & ((disparity == 0) | ((lent > disparity) & ~_agree(lent, disparity)))
-    votes = torch.full_like(lent, -torch.inf)
-    points = camera.unproject(1 / lent.clamp(min=1e-6))[disputed]
-    votes[disputed] = _votes(points, camera.positions[0].float(), own, neighbours)
-    chosen = torch.maximum(disparity, (lent * (votes > 0)).amax(0))
-    most, favourite = votes.max(0)
-    chosen = torch.where((chosen == 0) & most.isfinite(), lent.gather(0, favourite[None])[0], chosen)
-
+    chosen = _chosen(camera, disparity, lent, [own, *neighbours])
     proposals = torch.cat([disparity[None], lent])
     places = torch.stack([witnesses[0].position for witnesses in (own, *neighbours)])
     distances = (places - camera.positions.float()).norm(dim=1)
@@ -64,23 +57,32 @@ def _agree(proposals: Float[Tensor, "frame height width"], disparity: Map) -> Bo
     return (proposals - disparity).abs() < _SAME_SURFACE * disparity + SAME_DISPARITY
 
 
-def _votes(
-    points: Float[Tensor, "point 3"],
-    viewpoint: Float[Tensor, "3"],
-    own: Sequence[Witness],
-    neighbours: Sequence[Sequence[Witness]],
+def _chosen(
+    camera: Cameras, own: Map, lent: Float[Tensor, "neighbour height width"], frames: Sequence[Sequence[Witness]]
+) -> Map:
+    """`frames` has the frame itself first. A hole takes the best proposal that the frame did not see through."""
+    disputed = (lent > 0) & ((own == 0) | ((lent > own) & ~_agree(lent, own)))
+    points = camera.unproject(1 / lent.clamp(min=1e-6))[disputed]
+    verdicts = torch.stack([_verdicts(points, camera.positions[0].float(), witnesses) for witnesses in frames])
+    votes, hidden = torch.full_like(lent, -torch.inf), torch.zeros_like(disputed)
+    votes[disputed] = torch.where(verdicts[0] < 0, -torch.inf, verdicts.sum(0))
+    hidden[disputed] = verdicts[0] == 0
+    chosen = torch.maximum(own, (lent * (hidden & (votes > 0))).amax(0))
+    most, favourite = votes.max(0)
+    return torch.where((chosen == 0) & most.isfinite(), lent.gather(0, favourite[None])[0], chosen)
+
+
+def _verdicts(
+    points: Float[Tensor, "point 3"], viewpoint: Float[Tensor, "3"], witnesses: Sequence[Witness]
 ) -> Float[Tensor, " point"]:
-    """The frames that saw a surface there, less those that saw through it. Minus infinity if the frame itself did."""
-    verdicts = []
-    for witnesses in (own, *neighbours):
-        saw = torch.zeros(len(points), dtype=torch.bool, device=points.device)
-        saw_through = torch.zeros_like(saw)
-        for witness in witnesses:
-            look = witness.look(points, viewpoint)
-            saw[look.numbers] |= look.on_surface
-            saw_through[look.numbers] |= look.before > 1
-        verdicts.append(saw.float() - (saw_through & ~saw).float())
-    return torch.where(verdicts[0] < 0, -torch.inf, torch.stack(verdicts).sum(0))
+    """One frame's: 1 if it saw a surface there, -1 if it saw through, and 0 if it could not see."""
+    saw = torch.zeros(len(points), dtype=torch.bool, device=points.device)
+    saw_through = torch.zeros_like(saw)
+    for witness in witnesses:
+        look = witness.look(points, viewpoint)
+        saw[look.numbers] |= look.on_surface
+        saw_through[look.numbers] |= look.before > 1
+    return saw.float() - (saw_through & ~saw).float()
 
 
 def _despeckled(disparity: Map) -> Map:

@@ -14,9 +14,9 @@ from vggd_ns.reconstruction.sight import Sight, dilated
 
 _SAME_DEPTH = 0.07
 """The share of its depth by which a point may miss a surface and still be on it."""
-SAME_DISPARITY = 0.005
+SAME_DISPARITY = 0.002
 """And this on top, since little is known of far depths."""
-_SLACK = 1.5
+_SLACK = 1.0
 """Or so many pixels of parallax: the nearer a viewpoint is to the camera, the less a point's depth matters."""
 _SPOT_CHECK = 13
 """A camera that frames no point among every so many is passed over."""
