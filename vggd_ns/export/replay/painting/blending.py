@@ -11,10 +11,10 @@ import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
+from vggd_ns.export.replay.painting.changes import moved_things, recolored
 from vggd_ns.export.replay.painting.witnesses import Look, Witness
 from vggd_ns.geometry import Cameras
-from vggd_ns.reconstruction.detail.maps import Map, softened
-from vggd_ns.reconstruction.sight import dilated
+from vggd_ns.reconstruction.detail.maps import Map
 
 Picture = Float[Tensor, "3 height width"]
 
@@ -32,12 +32,8 @@ _OFF_SURFACE = 6
 """Tolerances, from which a photo does not show a point."""
 _BESIDE_AN_EDGE = 0.2
 """The weight of a pixel next to something nearer, whose colour may have spilt into it."""
-_SEEN_THROUGH = 4
-"""Tolerances. A point that lies so far before a neighbour's surface has moved."""
-_ASIDE = 2
-"""Pixels."""
-_CHANGE = 0.07
-"""The neighbours' say starts to fall where the blend is this far from all the frame's own colours around."""
+_SEEN_THROUGH = 1.5
+"""Tolerances. A point that lies so far before a neighbour's surface was not there then."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +70,14 @@ def blend(
     if not borrowed:
         return alone
 
-    vouched, moved = torch.zeros_like(moving), moving.clone()
+    vouched, seen_through = torch.zeros_like(moving), torch.zeros_like(moving)
     for offer in offers[: len(own)]:
         vouched.view(-1)[offer.pixels] |= offer.look.on_surface
     for offer in offers[len(own) :]:
-        moved.view(-1)[offer.pixels] |= offer.look.before > _SEEN_THROUGH
+        seen_through.view(-1)[offer.pixels] |= offer.look.before > _SEEN_THROUGH
+    moved = moving | moved_things(seen_through, disparity)
     together = _mixed(offers, camera.size, reduced)
-    changed = torch.maximum(_changed(together.colors, alone.colors, vouched), moved.float()) * vouched
+    changed = torch.maximum(recolored(together.colors, alone.colors, vouched), moved.float()) * vouched
     return Blend(
         torch.lerp(together.colors, alone.colors, changed),
         torch.where(changed > 0.5, alone.leaders, together.leaders),
@@ -132,11 +129,3 @@ def _mixed(offers: Sequence[_Offer], size: tuple[int, int], reduced: bool) -> Bl
             leaders[pixels[led]] = number
             leaders_colors[:, pixels[led]] = colors[:, led]
     return Blend((summed / total.clamp(min=1)).view(3, *size), leaders.view(size), leaders_colors.view(3, *size))
-
-
-def _changed(colors: Picture, own: Picture, vouched: Bool[Tensor, "height width"]) -> Map:
-    """From 0 to 1, whether a blend shows something else than the frame did, and not just the same a little aside."""
-    most = torch.stack([dilated(channel, _ASIDE) for channel in torch.where(vouched, own, 1)])
-    least = -torch.stack([dilated(-channel, _ASIDE) for channel in torch.where(vouched, own, 0)])
-    excess = torch.maximum(colors - most, least - colors).amax(0).relu()
-    return (softened(dilated(excess, 1)) / _CHANGE - 1).clamp(0, 1)
