@@ -3,7 +3,7 @@
 python benchmarks/scores/stages.py inputs --data nuscenes          # how well the photos come back
 python benchmarks/scores/stages.py boxes --data shifted            # on a replay: do the boxes hold rendered depth?
 python benchmarks/scores/stages.py stereo --data kitti_raw         # the left camera, replayed at the right one's place
-python benchmarks/scores/stages.py lane                            # what neighbouring frames gain on a generated street
+python benchmarks/scores/stages.py lane                            # what neighbouring frames gain on generated streets
 """
 
 import statistics
@@ -81,30 +81,39 @@ def stereo(data: Path, scratch: Path) -> None:
     print("Replayed: {:.1f} dB. The unchanged left image: {:.1f} dB".format(*np.mean(scores, axis=0)))
 
 
-def lane(scratch: Path, seed: int) -> None:
-    write_streets(scratch / "street", scenes=1, frames=25, seed=seed)
-    for alone in (True, False):
-        output = scratch / f"alone-{alone}"
-        replay.run(scratch / "street", output, left=3.5, key_frames=True, no_neighbours=alone)
-        street, scores = Street(seed), []
-        for frame in open_drives(output).choose(None):
-            for image, camera in zip(frame.images, frame.cameras):
-                scores.append(decibels(image / 255, torch.from_numpy(street.see(camera)[0]).permute(2, 0, 1) / 255))
-        print(f"{'Without' if alone else 'With'} neighbouring frames: {statistics.fmean(scores):.1f} dB")
+def lane(scratch: Path, seeds: tuple[int, ...]) -> None:
+    scores = []
+    for seed in seeds:
+        data = scratch / f"street-{seed}"
+        write_streets(data, scenes=1, frames=25, seed=seed)
+        scores.append([lane_change(data, seed, alone) for alone in (True, False)])
+        print("Street {}: {:.2f} dB alone, and {:.2f} dB with neighbouring frames".format(seed, *scores[-1]))
+    alone, helped = np.mean(scores, axis=0)
+    print(f"Mean: {alone:.2f} dB alone, and {helped:.2f} dB with them, a gain of {helped - alone:.2f} dB")
+
+
+def lane_change(data: Path, seed: int, alone: bool) -> float:
+    output = data.with_name(f"{data.name}-alone-{alone}")
+    replay.run(data, output, left=3.5, key_frames=True, no_neighbours=alone)
+    street, scores = Street(seed), []
+    for frame in open_drives(output).choose(None):
+        for image, camera in zip(frame.images, frame.cameras):
+            scores.append(decibels(image / 255, torch.from_numpy(street.see(camera)[0]).permute(2, 0, 1) / 255))
+    return statistics.fmean(scores)
 
 
 def main(
     what: tyro.conf.Positional[Literal["inputs", "boxes", "stereo", "lane"]],
     data: Path = Path(),
     every: int = 1,
-    seed: int = 0,
+    seeds: tuple[int, ...] = tuple(range(5, 15)),
 ) -> None:
     with tempfile.TemporaryDirectory() as folder:
         jobs = {
             "inputs": lambda: inputs(data, every),
             "boxes": lambda: boxes(data),
             "stereo": lambda: stereo(data, Path(folder)),
-            "lane": lambda: lane(Path(folder), seed),
+            "lane": lambda: lane(Path(folder), seeds),
         }
         jobs[what]()
 
