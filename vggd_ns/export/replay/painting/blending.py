@@ -2,6 +2,7 @@
 
 A photo counts for more the closer its ray runs to the new one, since an error of depth then shifts it least. So after a
 small move the recorded camera draws nearly all, and after a lane change the frames before and after draw much.
+The frame's other cameras draw only what that one, the chief, does not show: they may see the car's own body there.
 """
 
 from collections.abc import Sequence
@@ -32,6 +33,8 @@ _OFF_SURFACE = 6
 """Tolerances, from which a photo does not show a point."""
 _BESIDE_AN_EDGE = 0.2
 """The weight of a pixel next to something nearer, whose colour may have spilt into it."""
+_CLIPPED = 0.001
+"""The weight of a burnt-out pixel in any photo but the chief's. In another exposure it would come out grey."""
 _SEEN_THROUGH = 1.5
 """Tolerances. A point that lies so far before a neighbour's surface was not there then."""
 
@@ -92,7 +95,7 @@ def _offers(camera: Cameras, disparity: Map, own: Sequence[Witness], borrowed: S
     distances = (points - viewpoint).norm(dim=1)
     directions = (points - viewpoint) / distances[:, None]
     pixels_a_metre = disparity.take(pixels) * camera.focal.mean().float()
-    offers = []
+    offers, by_chief = [], torch.zeros_like(distances, dtype=torch.bool)
     for number, witness in enumerate([*own, *borrowed]):
         look = witness.look(points, viewpoint)
         baseline = witness.position - viewpoint
@@ -102,6 +105,12 @@ def _offers(camera: Cameras, disparity: Map, own: Sequence[Witness], borrowed: S
         enlargement = (pixels_a_metre[look.numbers] * look.sight.depth / witness.surface.focal).log().relu()
         doubt = _NEIGHBOUR_DOUBT if number >= len(own) else _OTHER_DOUBT if number else _CHIEF_DOUBT
         weights = _visibility(look) * (angle + _MAGNIFIED * enlargement + doubt) ** -_POWER
+        if number == 0:
+            by_chief[look.numbers] = look.on_surface
+        else:
+            weights = torch.where(look.clipped, _CLIPPED * weights, weights)
+        if 0 < number < len(own):
+            weights = weights * ~by_chief[look.numbers]
         offers.append(_Offer(witness, look, pixels[look.numbers], weights))
     return offers
 

@@ -18,6 +18,7 @@ SAME_DISPARITY = 0.002
 """And this on top, since little is known of far depths."""
 _SLACK = 1.0
 """Or so many pixels of parallax: the nearer a viewpoint is to the camera, the less a point's depth matters."""
+_WHITE = 0.95
 _SPOT_CHECK = 13
 """A camera that frames no point among every so many is passed over."""
 
@@ -32,6 +33,7 @@ class Look:
     """How far behind the surface in its pixel each lies. Negative before it."""
     before: Float[Tensor, " framed"]
     """How far before the surfaces of all the pixels around. From 1, the camera saw through the point."""
+    clipped: Bool[Tensor, " framed"]
 
     @property
     def on_surface(self) -> Bool[Tensor, " framed"]:
@@ -52,9 +54,10 @@ class Witness:
         return self.surface.camera.positions[0].float()
 
     @cached_property
-    def _disparities(self) -> Float[Tensor, "2 height width"]:
-        """Each pixel's, or 0 where it is masked, and the greatest around it."""
-        return torch.stack([self.surface.disparity * self.surface.kept, dilated(self.surface.disparity, 1)])
+    def _maps(self) -> Float[Tensor, "3 height width"]:
+        """Each pixel's disparity, or 0 where it is masked; the greatest around it; and its darkest channel."""
+        surface = self.surface
+        return torch.stack([surface.disparity * surface.kept, dilated(surface.disparity, 1), surface.colors.amin(0)])
 
     def look(self, points: Float[Tensor, "point 3"], viewpoint: Float[Tensor, "3"]) -> Look:
         if not Sight.of(points[::_SPOT_CHECK], self.surface.camera).inside.any():
@@ -62,13 +65,13 @@ class Witness:
         sight = Sight.of(points, self.surface.camera)
         numbers = sight.inside.nonzero()[:, 0]
         sight = sight[numbers]
-        own, nearest = sight.sample(self._disparities, "nearest")
+        own, nearest, darkest = sight.sample(self._maps, "nearest")
         disparity = 1 / sight.depth
         parallax = self.surface.focal * (self.position - viewpoint).norm().clamp(min=1e-6)
         tolerance = _SAME_DEPTH * disparity + (_SLACK / parallax).clamp(min=SAME_DISPARITY)
         behind, before = (own - disparity) / tolerance, (disparity - nearest) / tolerance
         kept = own.nonzero()[:, 0]
-        return Look(numbers[kept], sight[kept], behind[kept], before[kept])
+        return Look(numbers[kept], sight[kept], behind[kept], before[kept], darkest[kept] > _WHITE)
 
     def colors(self, sight: Sight, reduced: bool = False) -> Float[Tensor, "3 point"]:
         """In the first camera's exposure. `reduced` ones come from the photo at the surface's size."""
