@@ -2,7 +2,9 @@
 
 import math
 import warnings
+from concurrent.futures import Future
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,6 +14,9 @@ from tests.scenes import cloud, decibels, ring, values_and_gradients
 from tests.tiny import open_data, tiny_recipe
 from vggd_ns import Gaussians, Reconstructor, open_drives, render
 from vggd_ns.evaluation.scoring import predict, score
+from vggd_ns.export.replay.drive import Replayer
+from vggd_ns.export.replay.job import plan_for
+from vggd_ns.export.replay.plan import Settings
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
 from vggd_ns.network.heads.norm import GroupNorm
@@ -163,3 +168,22 @@ def test_a_reconstruction_is_alike_on_both_devices(on_both, street, stages, tmp_
         pictures.append(render(gaussians, frame.cameras[0]).rgb.cpu())
         gaussians.save_ply(tmp_path / "scene.ply")
     assert decibels(*pictures) > 28
+
+
+def test_a_replayed_frame_is_alike_on_both_devices(on_both, street):
+    drives, pictures = open_drives(street, cameras=("CAM_FRONT", "CAM_FRONT_LEFT")), []
+    plan, drive = plan_for(drives, ["street-0"], Settings(left=0.5, scale=2), None), drives["street-0"]
+    at_once = SimpleNamespace(submit=finished)
+    for reconstructor in on_both:
+        replayer = Replayer(reconstructor, plan, drive, at_once)
+        _, painting = next(replayer.paintings(drive[5], *replayer.ask_for(5)))
+        assert painting.rgb.device.type == reconstructor.network.device.type
+        pictures.append(painting.rgb.cpu())
+    assert decibels(*pictures) > 25
+
+
+def finished(function, *arguments):
+    """In the caller's thread, the only one in which a simulated card works."""
+    future = Future()
+    future.set_result(function(*arguments))
+    return future

@@ -45,7 +45,7 @@ def python(*arguments, **variables):
 @simulated
 def test_steps_and_reconstructions_keep_their_tensors_on_a_simulated_card():
     chosen = "wrong_device or agrees_with_the_cpu or on_both_devices"
-    assert "6 passed" in python("benchmarks/simulated.py", "pytest", "-q", "tests/test_gpu.py", "-k", chosen)
+    assert "7 passed" in python("benchmarks/simulated.py", "pytest", "-q", "tests/test_gpu.py", "-k", chosen)
 
 
 @simulated

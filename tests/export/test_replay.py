@@ -92,6 +92,18 @@ def test_neighbouring_frames_fill_what_the_cars_body_hid(tmp_path):
     assert scores[1] > scores[0] + 1 and unseen[0] > 0.9 and unseen[1] < 0.2
 
 
+def test_a_lane_change_gains_from_the_neighbouring_frames(tmp_path):
+    write_streets(tmp_path / "street", scenes=1, frames=13, size=(112, 200), seed=0)
+    scores = []
+    for name, flags in (("alone", ("--no-neighbours",)), ("helped", ())):
+        flags = ("--left", 3.5, "--key-frames", "--output", tmp_path / name, *flags)
+        vggd("replay", "--data", tmp_path / "street", *flags)
+        frame = open_drives(tmp_path / name).choose(None)[1]
+        truths = [torch.from_numpy(Street(0).see(camera)[0]).permute(2, 0, 1) for camera in frame.cameras]
+        scores.append(np.mean([decibels(image / 255, truth / 255) for image, truth in zip(frame.images, truths)]))
+    assert scores[0] > 20 and scores[1] > scores[0] + 2
+
+
 def rig_file(path, cameras, **lens):
     lens |= {"fl_x": 50, "fl_y": 50, "cx": 32, "cy": 24, "w": 64, "h": 48}
     entries = [

@@ -53,6 +53,12 @@ def test_depth_comes_near_the_truth_also_above_the_top_beam_and_the_sky_stays_fa
     assert pixel_depth(fitted, views)[exact.isinf()].median() > 100
 
 
+def test_the_road_is_exact_wherever_in_its_pixel_a_return_fell(case):
+    scene, views, exact, points = case
+    road = find_ground(points).height(views.cameras.unproject(exact.clamp(max=99))).abs() < 0.03
+    assert error(fit_to_lidar(scene, views, points), views, exact, road) < 0.002
+
+
 def test_each_gaussian_moves_along_its_own_ray(case):
     scene, views, _, points = case
     fitted, front = fit_to_lidar(scene, views, points), slice(SIZE[0] * SIZE[1])
