@@ -33,13 +33,18 @@ def read_ahead(read: Callable[[T], R], items: Iterable[T], workers: int) -> Iter
             return item, error
 
     with ThreadPoolExecutor(max(workers, 1)) as pool:
-        waiting: deque[Future] = deque()
-        for item in items:
-            waiting.append(pool.submit(attempt, item))
-            if len(waiting) > workers:
-                yield waiting.popleft().result()
-        for future in waiting:
+        for future in in_order((pool.submit(attempt, item) for item in items), workers):
             yield future.result()
+
+
+def in_order(futures: Iterator[Future], ahead: int) -> Iterator[Future]:
+    """Take each future from a lazy iterator only when fewer than `ahead` are waiting."""
+    waiting: deque[Future] = deque()
+    for future in futures:
+        waiting.append(future)
+        if len(waiting) > ahead:
+            yield waiting.popleft()
+    yield from waiting
 
 
 @lru_cache(maxsize=2)

@@ -6,7 +6,6 @@ how many threads or ranks there are.
 
 import math
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -109,13 +108,3 @@ class Replayer:
 
         for target in self.plan.targets(self.drive.name, frame):
             yield target, through_lens(draw, moment.rig.from_world(target.camera), target.lens)
-
-
-def in_order(futures: Iterator[Future], ahead: int) -> Iterator[Future]:
-    """Take each future from a lazy iterator only when fewer than `ahead` are waiting."""
-    waiting: deque[Future] = deque()
-    for future in futures:
-        waiting.append(future)
-        if len(waiting) > ahead:
-            yield waiting.popleft()
-    yield from waiting

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from vggd_ns.data.drives import Drives
+from vggd_ns.data.loading import in_order
 from vggd_ns.data.sources.nuscenes.writer import TablesWriter
 from vggd_ns.data.sources.own.rig import Mountings
-from vggd_ns.export.replay.drive import Replayer, frame_threads, in_order
+from vggd_ns.export.replay.drive import Replayer, frame_threads
 from vggd_ns.export.replay.frames import Written, write_frame
 from vggd_ns.export.replay.kept_tables import KeptTables
 from vggd_ns.export.replay.new_tables import write_new_tables
