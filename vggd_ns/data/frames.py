@@ -22,7 +22,7 @@ from vggd_ns.geometry import Cameras, RigFrame, Views
 from vggd_ns.geometry.plausibility import check_mountings, check_rig, check_way_up
 from vggd_ns.geometry.resizing import rig_aspect
 from vggd_ns.geometry.rig import Direction
-from vggd_ns.geometry.rotations import invert
+from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.geometry.sizes import size_for
 
 _STRAIGHT_AHEAD = np.radians(5)
@@ -85,8 +85,7 @@ class Frame:
         """The LiDAR's returns, in the world."""
         if self.sweep is None:
             return None
-        pose = self.sweep.lidar_to_world
-        return torch.tensor(self.sweep.points(), dtype=torch.float64) @ pose[:3, :3].T + pose[:3, 3]
+        return transformed_points(self.sweep.lidar_to_world, torch.tensor(self.sweep.points(), dtype=torch.float64))
 
     @cached_property
     def boxes(self) -> list[Box]:

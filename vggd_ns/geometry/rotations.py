@@ -52,3 +52,7 @@ def rigid(rotation: Float[Tensor, "*batch 3 3"], translation: Float[Tensor, "*ba
 def invert(pose: Float[Tensor, "*batch 4 4"]) -> Float[Tensor, "*batch 4 4"]:
     rotation = pose[..., :3, :3].mT
     return rigid(rotation, -(rotation @ pose[..., :3, 3:]).squeeze(-1))
+
+
+def transformed_points(pose: Float[Tensor, "4 4"], points: Float[Tensor, "*batch 3"]) -> Float[Tensor, "*batch 3"]:
+    return points @ pose[:3, :3].T + pose[:3, 3]

@@ -12,7 +12,7 @@ from vggd_ns.data.frames import Frame
 from vggd_ns.geometry import Cameras, RigFrame, Views
 from vggd_ns.geometry.resizing import resized_image, resized_mask, resized_views
 from vggd_ns.geometry.rig import Direction
-from vggd_ns.geometry.rotations import invert
+from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.reconstruction.detail.surfaces import Photo
 
 _PIXELS_A_GAUSSIAN = 6
@@ -38,7 +38,7 @@ class Capture:
         if self.points is None:
             return None
         to_rig = invert(self.rig.rig_to_world).to(self.points)
-        return (self.points @ to_rig[:3, :3].T + to_rig[:3, 3]).float().to(device)
+        return transformed_points(to_rig, self.points).float().to(device)
 
 
 def photo_sizes(cameras: Sequence[Cameras], budget: int) -> list[tuple[int, int]]:

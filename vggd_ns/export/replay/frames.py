@@ -17,7 +17,7 @@ from vggd_ns.data.sources.nuscenes.writer import save_image, save_points
 from vggd_ns.export.replay.painting.picture import Painting
 from vggd_ns.export.replay.plan import Plan, Target
 from vggd_ns.geometry.resizing import resized_image, resized_mask
-from vggd_ns.geometry.rotations import invert
+from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.metrics.scores import psnr
 from vggd_ns.pictures.sheets import to_pixels
 from vggd_ns.support.files import atomic, digest
@@ -82,7 +82,7 @@ def _returns_in(box: Box, frame: Frame) -> int:
     if frame.points is None:
         return 0
     to_box = invert(box.box_to_world.double())
-    local = frame.points @ to_box[:3, :3].T + to_box[:3, 3]
+    local = transformed_points(to_box, frame.points)
     return int((local.abs() <= local.new_tensor(box.size) / 2).all(1).sum())
 
 

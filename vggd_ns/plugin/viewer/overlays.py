@@ -13,7 +13,7 @@ from jaxtyping import Float, UInt8
 from torch import Tensor
 
 from vggd_ns.data.records import Box
-from vggd_ns.geometry.rotations import invert, matrix_to_quaternion
+from vggd_ns.geometry.rotations import invert, matrix_to_quaternion, transformed_points
 from vggd_ns.pictures.sheets import color_depth, to_pixels
 from vggd_ns.plugin.viewer.seat import UNITS, field_of_view
 from vggd_ns.plugin.viewer.stage import Stage
@@ -34,8 +34,7 @@ def _edges(box: Box) -> Float[Tensor, "point 3"]:
     steps = torch.linspace(0, 1, min(math.ceil(max(box.size) / _LINE), 200) + 1).double()[:, None]
     pairs = (pair for pair in itertools.combinations(corners, 2) if (pair[0] != pair[1]).sum() == 1)
     local = torch.cat([torch.lerp(first, second, steps) for first, second in pairs]) * size
-    pose = box.box_to_world.double()
-    return local @ pose[:3, :3].T + pose[:3, 3]
+    return transformed_points(box.box_to_world.double(), local)
 
 
 class Overlays:
@@ -86,7 +85,7 @@ class Overlays:
 
     def _in_rig_frame(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "point 3"]:
         world_to_rig = invert(self._stage.scene().rig.rig_to_world).to(points)
-        return (points @ world_to_rig[:3, :3].T + world_to_rig[:3, 3]).float()
+        return transformed_points(world_to_rig, points).float()
 
     def _add_points(
         self, name: str, points: Float[Tensor, "point 3"], colors: UInt8[np.ndarray, "point 3"], size: float

@@ -29,7 +29,8 @@ _RIM_POINTS = 10
 
 def underlay(surface: Surface, owned: Bool[Tensor, "height width"]) -> Gaussians:
     """A coarse copy just behind a surface. Seen from near, the gaps between fine Gaussians show the same colour."""
-    wanted = surface.kept & ~near_edges(surface) & (scaled(owned, surface.camera.size, "area") > 0)
+    at_edge = near_edges(surface.disparity, surface.focal)
+    wanted = surface.kept & ~at_edge & (scaled(owned, surface.camera.size, "area") > 0)
     return for_pixels(replace(surface, disparity=1 / (_UNDER * surface.farthest)), wanted, size=0.8)
 
 

@@ -48,16 +48,20 @@ def enlarged(surface: Surface, photo: Photo, doublings: int) -> Surface:
     return surface
 
 
-def near_edges(surface: Surface) -> Map:
+def span(disparity: Map) -> Map:
+    """From the least to the greatest among a pixel and its neighbours."""
+    return dilated(disparity, 1) + dilated(-disparity, 1)
+
+
+def near_edges(disparity: Map, focal: float) -> Map:
     """Whether a pixel or one of its neighbours lies at an edge."""
-    span = dilated(surface.disparity, 1) + dilated(-surface.disparity, 1)
-    return span * surface.focal > 2 * EDGE
+    return span(disparity) * focal > 2 * EDGE
 
 
 def _take_sides(coarse: Surface, smooth: Map, colors: Float[Tensor, "3 height width"], reach: int) -> Map:
     """Near an edge, the coarse pixels around a pixel vote for their own side, the more the more alike they look."""
     height, width = coarse.camera.size
-    at_edge = scaled(near_edges(coarse), smooth.shape, "nearest-exact") > 0
+    at_edge = scaled(near_edges(coarse.disparity, coarse.focal), smooth.shape, "nearest-exact") > 0
     rows, columns = at_edge.nonzero().unbind(1)
     y = (rows + 0.5) * (height / smooth.shape[0])
     x = (columns + 0.5) * (width / smooth.shape[1])

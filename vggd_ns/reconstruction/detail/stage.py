@@ -92,7 +92,7 @@ def _in_one_exposure(photo: Photo, gain: Float[Tensor, "3"]) -> Float[Tensor, "3
 def _quadtree(photo: Photo, surface: Surface, owned: Bool[Tensor, "height width"]) -> Quadtree:
     size = photo.camera.size
     wanted = photo.kept_at(size) & (scaled(owned, size, "nearest-exact") > 0)
-    edges = _EDGE_ERROR * scaled(near_edges(surface), size, "nearest-exact")
+    edges = _EDGE_ERROR * scaled(near_edges(surface.disparity, surface.focal), size, "nearest-exact")
     return Quadtree.of(photo.colors(size), wanted, edges)
 
 

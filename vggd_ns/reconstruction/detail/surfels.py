@@ -64,7 +64,7 @@ def on_surface(
     return spanning(camera.positions[0].float() + depth * rays, across, down, colors)
 
 
-def for_pixels(surface: Surface, wanted: Bool[Tensor, "height width"], size: float = WIDE) -> Gaussians:
+def for_pixels(surface: Surface, wanted: Bool[Tensor, "height width"], size: float) -> Gaussians:
     """One Gaussian for each wanted pixel of a surface."""
     pixels = wanted.nonzero()
     colors = surface.colors[:, pixels[:, 0], pixels[:, 1]].T

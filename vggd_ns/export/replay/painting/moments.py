@@ -11,7 +11,7 @@ from torch import Tensor
 from vggd_ns.data.records import Box
 from vggd_ns.export.replay.painting.witnesses import Witness
 from vggd_ns.geometry import Cameras, Gaussians, RigFrame
-from vggd_ns.geometry.rotations import invert
+from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.reconstruction.detail.maps import Map
 from vggd_ns.reconstruction.detail.surfaces import Surface
 from vggd_ns.reconstruction.detail.survey import Survey
@@ -105,7 +105,7 @@ def box_corners(box: Box, margin: float = 0.0) -> Float[Tensor, "8 3"]:
 def _corners(boxes: Sequence[Box], moment: Moment) -> Corners:
     from_world = invert(moment.rig.rig_to_world)
     corners = torch.stack([box_corners(box, _BOX_MARGIN) for box in boxes]) if boxes else from_world.new_zeros(0, 8, 3)
-    return (corners @ from_world[:3, :3].T + from_world[:3, 3]).to(moment.survey.gains)
+    return transformed_points(from_world, corners).to(moment.survey.gains)
 
 
 def _still(surface: Surface, carry: Float[Tensor, "4 4"], corners: Corners) -> Surface:

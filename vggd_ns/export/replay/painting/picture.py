@@ -18,8 +18,9 @@ from vggd_ns.export.replay.painting.depth import fused_disparity
 from vggd_ns.export.replay.painting.moments import Company
 from vggd_ns.export.replay.painting.witnesses import SAME_DISPARITY, Witness, likeness
 from vggd_ns.geometry import Cameras
+from vggd_ns.reconstruction.detail.edges import near_edges, span
 from vggd_ns.reconstruction.detail.maps import Map, filled, scaled, softened
-from vggd_ns.reconstruction.detail.surfaces import EDGE, FARTHEST
+from vggd_ns.reconstruction.detail.surfaces import FARTHEST
 from vggd_ns.reconstruction.sight import Sight, dilated
 
 _SAME_SIZE = 0.9
@@ -62,7 +63,7 @@ def paint(camera: Cameras, company: Company) -> Painting:
     if not seen.all():
         rgb = torch.where(unseen, scaled(_surroundings(mixed.colors, disparity, seen), camera.size), rgb)
     parallax = (chief.position - camera.positions[0]).norm().float() * float(camera.focal.mean())
-    step = _span(enlarged)
+    step = span(enlarged)
     cut = (step * parallax > _CUT) & (step > _LEAST_CUT * enlarged + SAME_DISPARITY)
     rgb = torch.where(cut, softened(rgb), rgb)
     return Painting((rgb * chief.gain[:, None, None]).clamp(0, 1), ~unseen / enlarged, unseen)
@@ -99,12 +100,8 @@ def _with_detail(mixed: Blend, camera: Cameras, depth: Map, witnesses: Sequence[
     return rgb.view(3, *camera.size) + scaled(mixed.colors - mixed.leaders_colors, camera.size)
 
 
-def _span(disparity: Map) -> Map:
-    return dilated(disparity, 1) + dilated(-disparity, 1)
-
-
 def _enlarged(disparity: Map, camera: Cameras, size: tuple[int, int]) -> Map:
-    at_edge = _span(disparity) * float(camera.focal.mean()) > 2 * EDGE
+    at_edge = near_edges(disparity, float(camera.focal.mean()))
     stepped = scaled(disparity, size, "nearest-exact")
     return torch.where(scaled(at_edge, size, "nearest-exact") > 0, stepped, scaled(disparity, size))
 
