@@ -22,11 +22,11 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
 from vggd_ns.data.loading import TrainingBins
 from vggd_ns.data.sensors.images import Window, read_image
-from vggd_ns.data.street import Street
 from vggd_ns.geometry import Cameras, RigFrame
 from vggd_ns.geometry.paths import motion
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
+from vggd_ns.synthetic import Street
 from vggd_ns.training.learner import Learner
 from vggd_ns.training.recipes import lite
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from vggd_ns.data.street import write_streets
+from vggd_ns.synthetic import write_streets
 
 NS_TRAIN = [sys.executable, "-m", "nerfstudio.scripts.train", "vggd-lite"]
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from vggd_ns import Cameras, Reconstructor, open_drives
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
-from vggd_ns.data.street import write_streets
 from vggd_ns.geometry import Bin
 from vggd_ns.network import Vggd
 from vggd_ns.network.backbones.loading import Pretrained
-from vggd_ns.runs.model_folder import ModelCard
+from vggd_ns.runs.model_folder import ModelConfig
+from vggd_ns.synthetic import write_streets
 from vggd_ns.training.learner import Learner
 from vggd_ns.training.recipes import Recipe
 
@@ -72,7 +72,7 @@ def network_on(device: torch.device, small: bool) -> Vggd:
 
 
 def reconstructor_of(network: Vggd, small: bool) -> Reconstructor:
-    return Reconstructor(network, ModelCard(network.config, "", working_size(small), 16 / 9, "lidar"))
+    return Reconstructor(network, ModelConfig(network.config, "", working_size(small), 16 / 9, "lidar"))
 
 
 def learner_of(network: Vggd, folder: Path, small: bool) -> Learner:

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from benchmarks import seeded
-from vggd_ns.data.street import write_streets
+from vggd_ns.synthetic import write_streets
 
 pytest.register_assert_rewrite("tests.tiny")
 

@@ -22,7 +22,7 @@ from vggd_ns.network import Vggd
 from vggd_ns.network.heads.norm import GroupNorm
 from vggd_ns.network.heads.sampling import fused_error
 from vggd_ns.rendering import require_gsplat
-from vggd_ns.runs.model_folder import ModelCard, save_model
+from vggd_ns.runs.model_folder import ModelConfig, save_model
 from vggd_ns.support.files import home
 from vggd_ns.training.learner import Learner
 
@@ -143,7 +143,7 @@ def on_both(tiny_dino, tmp_path_factory):
     """One model, saved from the GPU, and loaded on each device."""
     config, folder = bundled_like(tiny_dino).network, tmp_path_factory.mktemp("model")
     network = Vggd.build(config, CUDA)
-    save_model(folder, network, ModelCard(config, network.backbone.fingerprint, (16, 32), 16 / 9, "lidar"), 0)
+    save_model(folder, network, ModelConfig(config, network.backbone.fingerprint, (16, 32), 16 / 9, "lidar"), 0)
     return [Reconstructor.load(folder, device) for device in (CPU, CUDA)]
 
 

@@ -58,7 +58,7 @@ def evaluate(network: Vggd, bins: Bins, lpips: Lpips, every: int, picture: Path 
         start = bin.start
         parts = {"pixel": scene.pixel, "without_volume": replace(scene, volume=None).gaussians()}
         extra = {
-            f"psnr_start_{name}": metrics.psnr(render(part, start.cameras).rgb, start.images, start.kept())
+            f"psnr_start_{name}": metrics.psnr(render(part, start.cameras).rgb, start.images, start.valid())
             for name, part in parts.items()
         }
         extra["lpips_novel_copy"] = lpips(bin.context.images.repeat(2, 1, 1, 1), bin.novel.images)

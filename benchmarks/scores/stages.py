@@ -18,10 +18,10 @@ from PIL import Image
 
 from vggd_ns import Reconstructor, open_drives, render
 from vggd_ns.cli.scenes import replay
-from vggd_ns.data.street import Street, write_streets
 from vggd_ns.geometry.resizing import resized_image
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.metrics.scores import psnr
+from vggd_ns.synthetic import Street, write_streets
 
 
 def decibels(image: torch.Tensor, truth: torch.Tensor, mask: torch.Tensor | None = None) -> float:

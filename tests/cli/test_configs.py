@@ -7,8 +7,8 @@ import torch
 from tests.tiny import SIZE, open_data, train_flags, vggd, weights_of
 from vggd_ns import Reconstructor, VggdError
 from vggd_ns.data.labels.store import LabelStore
-from vggd_ns.data.street import Street
 from vggd_ns.plugin.launch import configure
+from vggd_ns.synthetic import Street
 from vggd_ns.training.overrides import find_file, read_settings
 
 CONFIGS = sorted((Path(__file__).parents[2] / "vggd_ns/training/configs").glob("*.yaml"))

@@ -7,8 +7,8 @@ from tests.tiny import open_data
 from tests.videos import frames_in
 from vggd_ns import Reconstructor
 from vggd_ns.cli.main import main
-from vggd_ns.data.street import Street
 from vggd_ns.evaluation.scoring import predict
+from vggd_ns.synthetic import Street
 
 
 def test_the_demo_learns_and_writes_everything(demo, demo_run):
@@ -20,7 +20,7 @@ def test_the_demo_learns_and_writes_everything(demo, demo_run):
 
 def test_the_sky_is_far_after_training(demo, demo_run):
     reconstructor = Reconstructor.load(demo_run, "cpu")
-    dataset = open_data(demo / "street", reconstructor.card.resolution)
+    dataset = open_data(demo / "street", reconstructor.model_config.resolution)
     street, shots = Street(int(dataset.source.val.scenes[0][7:])), dataset.source.val.frames_of(0)[1].shots
     sky = np.stack([np.isinf(street.see(shot.camera.resized(*dataset.size))[1]) for shot in shots])
     assert predict(reconstructor.network, dataset.for_viewing("val").load(0)).depth[12:][sky].median() > 100

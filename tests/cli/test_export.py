@@ -7,8 +7,8 @@ from PIL import Image
 
 from vggd_ns import Cameras, open_drives
 from vggd_ns.cli.scenes import export
-from vggd_ns.data.street import Street
 from vggd_ns.support.errors import VggdError
+from vggd_ns.synthetic import Street
 
 
 @pytest.fixture(scope="module")

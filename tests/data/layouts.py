@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from vggd_ns import Cameras
-from vggd_ns.data.street import Street
+from vggd_ns.synthetic import Street
 
 OPTICAL = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1.0]])
 START = 1_600_000_000

@@ -20,8 +20,8 @@ from vggd_ns.data.records import NUSCENES_CAMERAS
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.sources.nuscenes import tables
 from vggd_ns.data.splits import choose_splits, official_splits
-from vggd_ns.data.street import Street, write_streets
 from vggd_ns.support.errors import BadFileError
+from vggd_ns.synthetic import Street, write_streets
 
 
 def first_bin(root, **settings):

@@ -10,7 +10,7 @@ import pytest
 from tests.data.layouts import Trip, write_drives_json, write_pandaset
 from tests.tiny import open_data
 from vggd_ns import open_drives
-from vggd_ns.data.stretches import Stretch
+from vggd_ns.data.segments import DriveSegment
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +48,11 @@ def test_a_drive_is_known_after_a_move_and_with_other_cameras(layout, camera, wr
 
 
 def test_a_drive_is_known_in_another_layout_but_not_another_car_at_its_time(written):
-    ours, theirs = (open_drives(written(layout)).choose(None).stretch for layout in ("pandaset", "kitti-raw"))
+    ours, theirs = (open_drives(written(layout)).choose(None).segment for layout in ("pandaset", "kitti-raw"))
     assert ours.overlaps(theirs)
     driving, waiting, following = (
-        Stretch("a", ours.identity, first, first + 20, [0, metres]) for first, metres in ((0, 150), (5, 3), (19.9, 150))
+        DriveSegment("a", ours.identity, first, first + 20, [0, metres])
+        for first, metres in ((0, 150), (5, 3), (19.9, 150))
     )
     assert not driving.overlaps(waiting) and not driving.overlaps(following)
 

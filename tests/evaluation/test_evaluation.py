@@ -8,11 +8,11 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from tests.tiny import SIZE, open_data
 from vggd_ns import Reconstructor, VggdError
 from vggd_ns.data.labels.store import LabelStore
-from vggd_ns.data.street import Street
 from vggd_ns.evaluation.benchmark import Benchmark, Request
 from vggd_ns.evaluation.scoring import predict, score
 from vggd_ns.metrics import scores as metrics
 from vggd_ns.rendering import Render
+from vggd_ns.synthetic import Street
 
 
 @pytest.mark.parametrize("seed", range(4))

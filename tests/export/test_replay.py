@@ -21,9 +21,9 @@ from tests.scenes import FACING_X, decibels
 from tests.tiny import edit_table, vggd
 from tests.videos import frames_in
 from vggd_ns import open_drives
-from vggd_ns.data.street import Street, write_streets
 from vggd_ns.export.replay import job
 from vggd_ns.geometry.paths import OPENGL_FLIP, motion
+from vggd_ns.synthetic import Street, write_streets
 
 FRONT = ("--cameras", "CAM_FRONT")
 

@@ -15,7 +15,7 @@ from vggd_ns import VggdError
 from vggd_ns.plugin import stored
 from vggd_ns.plugin.launch import configure, train
 from vggd_ns.runs import claims
-from vggd_ns.runs.model_folder import read_card
+from vggd_ns.runs.model_folder import read_model_config
 from vggd_ns.support import devices
 from vggd_ns.support.errors import exit_on_user_error
 
@@ -76,7 +76,7 @@ def test_a_fine_tune_works_at_its_models_size_and_obeys_network_flags(tiny_run, 
     with pytest.raises(SystemExit, match=r"do not fit .*neck.fused-width"):
         settled(*flags, f"{NETWORK}neck.fused-width", 24)
     assert not (tmp_path / "out").exists()
-    config, network = settled(*flags, f"{NETWORK}backbone.zoom", 2), read_card(tiny_run / "model").network
+    config, network = settled(*flags, f"{NETWORK}backbone.zoom", 2), read_model_config(tiny_run / "model").network
     assert config.pipeline.model.network == replace(network, backbone=replace(network.backbone, zoom=2))
     assert config.pipeline.datamanager.resolution == (16, 32)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from vggd_ns import Cameras
-from vggd_ns.data.street import Street
+from vggd_ns.synthetic import Street
 
 
 @dataclass

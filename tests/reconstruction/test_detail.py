@@ -49,7 +49,7 @@ def test_the_ground_under_the_car_is_closed(scene):
 
 @pytest.mark.parametrize("detail", [False, True])
 def test_a_grey_wall_shows_no_grid_at_four_times_the_working_size(reconstructor, detail):
-    height, width = reconstructor.card.resolution
+    height, width = reconstructor.model_config.resolution
     camera = Cameras([[0.8 * width, 0, width / 2], [0, 0.8 * width, height / 2], [0, 0, 1]], FACING_X, height, width)
     gaussians = reconstructor(torch.full((1, 3, height, width), 0.5), camera, detail=detail)
     grey = render(gaussians, camera.resized(4 * height, 4 * width)).rgb[0, :, 16:-16, 16:-16].mean(0)

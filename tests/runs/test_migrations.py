@@ -8,7 +8,7 @@ from tests.runs.stored import unpack
 from tests.tiny import ns_eval, vggd
 from vggd_ns import Reconstructor, VggdError
 from vggd_ns.runs import checkpoints, migrations
-from vggd_ns.runs.model_folder import read_card
+from vggd_ns.runs.model_folder import read_model_config
 from vggd_ns.runs.plain import to_plain
 from vggd_ns.training.overrides import flat_settings
 
@@ -23,7 +23,7 @@ def test_a_migrated_card_leaves_no_network_setting_to_a_default(tmp_path, tiny_d
     """Else changing that default would change every stored model."""
     model = unpack(tmp_path, tiny_dino, monkeypatch) / "run" / "model"
     migrated = migrations.CARD.upgraded(json.loads((model / "config.json").read_text()), model)
-    network = read_card(model).network
+    network = read_model_config(model).network
     assert migrated["network"] == to_plain(network) and len(flat_settings(network)) > 40
 
 

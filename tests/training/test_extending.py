@@ -17,7 +17,7 @@ from vggd_ns import Reconstructor, VggdError, open_drives
 from vggd_ns.data.sources.table import SOURCES
 from vggd_ns.network import Vggd
 from vggd_ns.network.backbones.loading import BackboneConfig
-from vggd_ns.runs.model_folder import ModelCard, save_model
+from vggd_ns.runs.model_folder import ModelConfig, save_model
 from vggd_ns.training.learner import Learner
 
 CPU = torch.device("cpu")
@@ -47,7 +47,7 @@ def test_the_backbone_trains_frozen_and_its_model_loads_only_with_trust(tiny_din
     assert Learner(network, recipe.training, recipe.loss, 10).step(0, [bin]).gradient_norm > 0
     assert same_weights(network.backbone.net.state_dict(), published)
 
-    save_model(tmp_path, network, ModelCard(recipe.network, network.backbone.fingerprint, (16, 32), 2, "lidar"), 0)
+    save_model(tmp_path, network, ModelConfig(recipe.network, network.backbone.fingerprint, (16, 32), 2, "lidar"), 0)
     del sys.modules["my_parts"]
     with pytest.raises(VggdError, match=r"my_parts:ResNet.*trust_code=True"):
         Reconstructor.load(tmp_path, CPU)

@@ -8,11 +8,11 @@ from tests.scenes import decibels
 from tests.tiny import open_data, same_weights, tiny_recipe
 from vggd_ns import VggdError, render
 from vggd_ns.data.augmentation import mirrored
-from vggd_ns.data.street import Street
 from vggd_ns.geometry import Bin
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
 from vggd_ns.network.memory import MemoryConfig
+from vggd_ns.synthetic import Street
 from vggd_ns.training.learner import Learner
 from vggd_ns.training.losses import Loss, LossConfig, ScaleWarmupConfig, open_sky
 from vggd_ns.training.schedule import Progress
@@ -82,7 +82,7 @@ def test_phases_last_the_lesser_of_their_length_and_their_share(tiny_vggt, bin):
 
 
 def test_the_cars_body_enters_no_loss(tiny_dino, bin, lpips):
-    masks = torch.ones_like(bin.target.kept())
+    masks = torch.ones_like(bin.target.valid())
     masks[:, 12:] = False
     recipe, results = tiny_recipe(tiny_dino), []
     recipe.loss.lpips = 0.05

@@ -9,9 +9,9 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.data.frames import Frame, Split
 from vggd_ns.data.labels.store import Kind, LabelStore, Maps
 from vggd_ns.data.reader import FrameReader
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sensors.images import Window
 from vggd_ns.data.sources.table import open_source
-from vggd_ns.data.stretches import Stretch
 from vggd_ns.geometry import Bin, Cameras, Views
 from vggd_ns.geometry.resizing import rig_aspect
 from vggd_ns.geometry.sizes import checked_size, size_for
@@ -133,9 +133,9 @@ class Dataset:
             raise VggdError(f"There are no Metric3D labels in {folder}. Run `vggd label metric3d --data ...` first.")
         return self._bins("train", FrameReader(depth=depth, confidence=self.source.labels.get("confidence")))
 
-    def seen(self, name: SplitName) -> list[Stretch]:
+    def seen(self, name: SplitName) -> list[DriveSegment]:
         """The parts of drives that a split holds."""
-        return self.splits[name].stretches
+        return self.splits[name].segments
 
     def view_names(self) -> list[str]:
         """Of a bin's targets."""

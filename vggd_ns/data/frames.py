@@ -14,9 +14,9 @@ from torch import Tensor
 
 from vggd_ns.data.reader import FrameReader
 from vggd_ns.data.records import Box, Shot, Sweep
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.sensors.masks import read_mask
-from vggd_ns.data.stretches import Stretch
 from vggd_ns.data.timing import Times
 from vggd_ns.geometry import Cameras, RigFrame, Views
 from vggd_ns.geometry.plausibility import check_mountings, check_rig, check_way_up
@@ -169,7 +169,7 @@ class Drive(Sequence[Frame]):
     """The numbers of its key frames."""
     left_out: int
     """Frames that the dataset lists, and that cannot be used."""
-    stretch: Stretch
+    segment: DriveSegment
     frame: Callable[[int], Frame]
 
     def __len__(self) -> int:
@@ -206,4 +206,4 @@ class Split:
     bin_scenes: Sequence[str]
     frames_of: Callable[[int], tuple[Frame, Frame, Frame]]
     """A bin's start, centre and end."""
-    stretches: list[Stretch] = field(default_factory=list)
+    segments: list[DriveSegment] = field(default_factory=list)

@@ -84,8 +84,8 @@ class Benchmark:
             "notes": dataset.source.notes,
             "weights_checksum": weights,
             "step": step,
-            "depth_reference": reconstructor.card.depth_reference,
-            "scenes_trained_on": None if reconstructor.card.trained_on is None else self.fitted,
+            "depth_reference": reconstructor.model_config.depth_reference,
+            "scenes_trained_on": None if reconstructor.model_config.trained_on is None else self.fitted,
         }
         name = digest(self.measured, dataset.fingerprint, to_plain(network.config), network.backbone.fingerprint)[:12]
         self.folder = stored.folder_for(owner, weights) / name
@@ -94,7 +94,7 @@ class Benchmark:
         """Those of the scored scenes that the model has learned from."""
         scenes = {self.bins.split.bin_scenes[number] for number in self.numbers}
         scored = [stretch for stretch in self.dataset.seen("val") if stretch.name in scenes]
-        fitted = overlapping(scored, self.reconstructor.card.trained_on or ())
+        fitted = overlapping(scored, self.reconstructor.model_config.trained_on or ())
         unavoidable = overlapping(scored, self.dataset.seen("train"))  # A lone scene that is not split.
         if not self.request.fit and (unasked := [name for name in fitted if name not in unavoidable]):
             raise VggdError(

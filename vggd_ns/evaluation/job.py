@@ -11,13 +11,13 @@ import torch
 
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
-from vggd_ns.data.stretches import Stretch
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.evaluation.benchmark import Benchmark, Request
 from vggd_ns.evaluation.scoring import NETWORK_ALONE
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.rendering import require_gsplat
 from vggd_ns.runs import places
-from vggd_ns.runs.model_folder import WEIGHTS, find_model, load_model, read_card
+from vggd_ns.runs.model_folder import WEIGHTS, find_model, load_model, read_model_config
 from vggd_ns.runs.record import RunRecord, read_record, run_of
 from vggd_ns.support.console import say
 from vggd_ns.support.devices import choose_device
@@ -28,7 +28,7 @@ from vggd_ns.support.errors import VggdError
 class _Job:
     model: Path
     data: DataConfig
-    trained_on: list[Stretch] | None
+    trained_on: list[DriveSegment] | None
     request: Request
     trust_code: bool
 
@@ -49,7 +49,7 @@ def _record_for(model: Path, given: dict[str, Any]) -> RunRecord:
     if run is None:
         if "data" not in given:
             raise VggdError(f"{model} is a model without its run, so it names no dataset. Pass --data.")
-        method = "vggd" if read_card(model).network.backbone.kind == "vggt" else "vggd-lite"
+        method = "vggd" if read_model_config(model).network.backbone.kind == "vggt" else "vggd-lite"
         return RunRecord(given["data"].name, method, DataConfig(**given))
     record = read_record(run)
     record.data = replace(record.data, **given)
@@ -73,7 +73,7 @@ def evaluate(
     dataset.for_scoring()
     if request.stages.lidar and not dataset.source.has_lidar:
         raise VggdError(f"{dataset.source.root} has no LiDAR to fit to. Leave out --lidar.")
-    size = given.get("resolution") or read_card(model).size_for(dataset.aspect)
+    size = given.get("resolution") or read_model_config(model).size_for(dataset.aspect)
     job = _Job(model, replace(record.data, resolution=size), places.trained_on(model), request, trust_code)
 
     benchmark = job.open_on(first)

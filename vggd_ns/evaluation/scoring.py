@@ -84,7 +84,7 @@ def _compare(
     """Means over one frame's views. Large views go one at a time."""
     count = max(_PIXELS_AT_ONCE // (truth.cameras.height * truth.cameras.width), 1)
     by_view = defaultdict(list)
-    for ours, theirs, masks in zip(images.split(count), truth.images.split(count), truth.kept().split(count)):
+    for ours, theirs, masks in zip(images.split(count), truth.images.split(count), truth.valid().split(count)):
         ours, theirs = ours * masks[:, None], theirs * masks[:, None]
         by_view["psnr"].append(metrics.psnr(ours, theirs, masks))
         if ssim:
@@ -103,7 +103,7 @@ def score(bin: Bin, drawn: Render, lpips: Lpips | None) -> BinScore:
     """`drawn` holds the views of `bin.target`. Without `lpips`, its scores are left out."""
     frames = (bin.start, bin.end, bin.context)
     start, end, context = (_compare(rgb, views, lpips) for rgb, views in zip(drawn.rgb.chunk(3), frames))
-    unchanged = bin.context.images * bin.context.kept()[:, None]
+    unchanged = bin.context.images * bin.context.valid()[:, None]
     copies = [_compare(unchanged, views, lpips, ssim=False) for views in (bin.start, bin.end)]
     values = _mean_of([start, end, context]) | _mean_of([start, end], "_novel")
     values |= {"psnr_start": start["psnr"], "psnr_end": end["psnr"], "psnr_input": context["psnr"]}
@@ -111,7 +111,7 @@ def score(bin: Bin, drawn: Render, lpips: Lpips | None) -> BinScore:
 
     if bin.context.lidar is not None:
         *_, context_depth = drawn.depth.chunk(3)
-        if errors := metrics.depth_errors(context_depth, bin.context.lidar, bin.context.kept()):
+        if errors := metrics.depth_errors(context_depth, bin.context.lidar, bin.context.valid()):
             values["depth_absrel"], values["depth_delta1"] = errors
     if not all(map(math.isfinite, values.values())):
         raise VggdError(f"The scores of {bin.name} are not finite. The model has diverged; evaluate an earlier one.")
@@ -119,7 +119,7 @@ def score(bin: Bin, drawn: Render, lpips: Lpips | None) -> BinScore:
     disparities = [views.disparity for views in frames if views.disparity is not None]
     if len(disparities) < len(frames):
         return BinScore(values, None)
-    masks = torch.cat([views.kept() for views in frames])
+    masks = torch.cat([views.valid() for views in frames])
     reference = metrics.relative_depth(torch.cat(disparities))
     return BinScore(values, metrics.moments(drawn.depth[masks], reference[masks]))
 

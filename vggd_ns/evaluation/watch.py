@@ -22,7 +22,7 @@ class Watch:
         self._reconstructor = reconstructor
         self._bins = dataset.for_scoring()
         self._numbers = range(0, len(self._bins), math.ceil(len(self._bins) / count)) if count > 0 else range(0)
-        seen = overlapping(dataset.seen("val"), reconstructor.card.trained_on or ())
+        seen = overlapping(dataset.seen("val"), reconstructor.model_config.trained_on or ())
         self.fit = any(self._bins.split.bin_scenes[number] in seen for number in self._numbers)
         """Whether the model has learned from any of them."""
 

@@ -33,7 +33,7 @@ class Views:
     def cat(parts: Sequence["Views"]) -> "Views":
         """Join views. A map is kept only if every part has it; a part without a mask counts as unmasked."""
         if any(part.masks is not None for part in parts):
-            parts = [replace(part, masks=part.kept()) for part in parts]
+            parts = [replace(part, masks=part.valid()) for part in parts]
         maps = [part._maps() for part in parts]
         joined = {name: torch.cat([own[name] for own in maps]) for name in maps[0] if all(name in own for own in maps)}
         return Views(cameras=Cameras.cat([part.cameras for part in parts]), **joined)
@@ -45,7 +45,7 @@ class Views:
     def map(self, function: Callable[[Tensor], Tensor], cameras: Cameras) -> "Views":
         return Views(cameras=cameras, **{name: function(value) for name, value in self._maps().items()})
 
-    def kept(self) -> Bool[Tensor, "view height width"]:
+    def valid(self) -> Bool[Tensor, "view height width"]:
         return torch.ones_like(self.images[:, 0], dtype=torch.bool) if self.masks is None else self.masks
 
     def __len__(self) -> int:

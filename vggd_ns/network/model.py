@@ -133,10 +133,18 @@ class Vggd(nn.Module):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.config.dtype(self.device) == torch.bfloat16)
 
-    def forward(self, views: Views) -> Reconstruction:
-        """The cameras must be in the rig frame. Only images, cameras and masks are read, from any device."""
+    @torch.no_grad()
+    def infer(self, views: Views, pixel_only: bool = False) -> Reconstruction:
+        """The forward pass without gradients."""
+        return self(views, pixel_only)
+
+    def forward(self, views: Views, pixel_only: bool = False) -> Reconstruction:
+        """The cameras must be in the rig frame. Only images, cameras and masks are read, from any device.
+
+        `pixel_only` skips the volume head and the shell.
+        """
         views = Views(views.images, views.cameras, views.masks).to(self.device)
-        seen = self._sights(views)
+        seen = [] if pixel_only else self._sights(views)
         if views.masks is not None:
             views = replace(views, images=views.images.masked_fill(~views.masks[:, None], 0.5))
         with self.autocast():
@@ -144,6 +152,8 @@ class Vggd(nn.Module):
                 tokens = self.backbone(views.images, self.config.backbone.zoom)
             depth, features = self.neck(tokens, views.images, views.cameras)
             pixel = self.pixel_head(features, depth, views)
+            if pixel_only:
+                return Reconstruction(depth, pixel, None, None, features.detach())
             volume = None if self.volume_head is None else self.volume_head(features, depth, views, seen)
             shell = None if self.shell is None else self.shell(features, depth, views)
         return Reconstruction(depth, pixel, volume, shell, features.detach())

@@ -72,7 +72,7 @@ def lidar_sheet(bin: Bin) -> Picture:
     """A bin's images, with their LiDAR returns coloured by depth."""
     rows = {}
     for name, views in _frames(bin).items():
-        rows[name] = views.images * (0.3 + 0.7 * views.kept()[:, None])
+        rows[name] = views.images * (0.3 + 0.7 * views.valid()[:, None])
         if views.lidar is not None:
             rows[name] = torch.where(views.lidar[:, None] > 0, color_depth(views.lidar), rows[name])
     return sheet(rows)

@@ -17,7 +17,7 @@ from vggd_ns.plugin.model import VggdModelConfig
 from vggd_ns.plugin.pipeline import VggdPipelineConfig
 from vggd_ns.plugin.trainer import TrainerSettings
 from vggd_ns.runs import checkpoints, claims, places
-from vggd_ns.runs.model_folder import BUNDLED, FOLDER, WEIGHTS, find_model, read_card
+from vggd_ns.runs.model_folder import BUNDLED, FOLDER, WEIGHTS, find_model, read_model_config
 from vggd_ns.runs.record import RunRecord, is_run, save_record
 from vggd_ns.runs.seen import all_scenes
 from vggd_ns.support.console import say
@@ -128,7 +128,7 @@ class VggdTrainerConfig(TrainerSettings):
 
     def _find_backbone(self, model: Path | None) -> None:
         """For a user who has named none. A trained model's is known by its checksum."""
-        self.pipeline.backbone_checksum = None if model is None else read_card(model).backbone_checksum
+        self.pipeline.backbone_checksum = None if model is None else read_model_config(model).backbone_checksum
         if model is None:
             backbone = self.pipeline.model.network.backbone
             backbone.weights = default_weights(backbone)
@@ -227,7 +227,7 @@ class VggdTrainerConfig(TrainerSettings):
             raise VggdError("--load-step chooses a checkpoint of --load-dir. Give both, or neither.")
 
     def _take_network_of(self, folder: Path, given: set[str]) -> None:
-        model, card = self.pipeline.model, read_card(folder)
+        model, card = self.pipeline.model, read_model_config(folder)
         asked = flags.chosen(self, {name for name in given if name.startswith(flags.NETWORK)})
         if f"{flags.NETWORK}backbone.kind" not in asked:
             card.network.backbone.require_trust(self.trust_code)
@@ -262,7 +262,9 @@ class VggdTrainerConfig(TrainerSettings):
         dataset = Dataset(data)
         dataset.for_training()
         if self.load_model and data.resolution is None and not sets_area:
-            data.resolution = read_card(find_model(self.load_model)).size_for(dataset.aspect)  # As `vggd eval` would.
+            data.resolution = read_model_config(find_model(self.load_model)).size_for(
+                dataset.aspect
+            )  # As `vggd eval` would.
         self.data = None
         self.experiment_name = self.experiment_name or dataset.source.root.name
         data.data = dataset.source.location

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from vggd_ns.network import NetworkConfig, Vggd
-from vggd_ns.runs.model_folder import load_weights, read_card
+from vggd_ns.runs.model_folder import load_weights, read_model_config
 from vggd_ns.support.errors import VggdError
 from vggd_ns.training.overrides import flat_settings, set_setting
 
@@ -83,7 +83,7 @@ def refuse_other_method(stored: str | None, typed: str | None, source: Path) -> 
 
 def refuse_misfit(network: NetworkConfig, checksum: str | None, model: Path, given: Collection[str]) -> None:
     """A network flag takes effect as long as the model's weights still fit."""
-    card = read_card(model)
+    card = read_model_config(model)
     trained, asked = flat_settings(card.network), flat_settings(network)
     suspects = [
         NETWORK + name

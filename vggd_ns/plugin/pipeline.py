@@ -9,7 +9,7 @@ import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipelineConfig
 from tyro.conf import Suppress
 
-from vggd_ns.data.stretches import Stretch
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.evaluation.benchmark import Benchmark, Request
 from vggd_ns.evaluation.watch import Watch
 from vggd_ns.metrics.perceptual import Lpips
@@ -22,7 +22,7 @@ from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.rendering import require_gsplat
 from vggd_ns.runs import places
 from vggd_ns.runs.migrations import CHECKPOINT
-from vggd_ns.runs.model_folder import ModelCard, load_weights, read_card
+from vggd_ns.runs.model_folder import ModelConfig, load_weights, read_model_config
 from vggd_ns.runs.plain import from_plain, to_plain
 from vggd_ns.runs.seen import joined
 from vggd_ns.support import ranks
@@ -65,7 +65,7 @@ class VggdPipeline(Pipeline):
         checksum = config.backbone_checksum
         network = Vggd.build(config.model.network, device, config.seed, checksum=checksum, trust_code=True)
         fingerprint = network.backbone.fingerprint
-        card = ModelCard(network.config, fingerprint, dataset.size, dataset.aspect, dataset.depth_reference, [])
+        card = ModelConfig(network.config, fingerprint, dataset.size, dataset.aspect, dataset.depth_reference, [])
         self.reconstructor = Reconstructor(network, card)
         is_training = test_mode == "val"
         stage = Stage(self.reconstructor, reels_of_bins(dataset), Look.from_environment(detail=not is_training))
@@ -88,7 +88,7 @@ class VggdPipeline(Pipeline):
         state = {
             "backbone": network.backbone.fingerprint,
             "weights": network.trained_state(),
-            "trained_on": to_plain(self.reconstructor.card.trained_on),
+            "trained_on": to_plain(self.reconstructor.model_config.trained_on),
         }
         return CHECKPOINT.stamped(state)
 
@@ -102,21 +102,23 @@ class VggdPipeline(Pipeline):
         if state["trained_on"] is None:  # Format 1. Its run keeps its split.
             self.note_training_scenes()
         else:
-            self.reconstructor.card.trained_on = [from_plain(own, Stretch, source) for own in state["trained_on"]]
+            self.reconstructor.model_config.trained_on = [
+                from_plain(own, DriveSegment, source) for own in state["trained_on"]
+            ]
         self.model.forget_scene()
         self.step = step
 
     def start_from(self, model: Path) -> None:
         """Take a model folder's weights, and its record of the scenes that they learned from."""
-        load_weights(model, self.reconstructor.network, read_card(model))
+        load_weights(model, self.reconstructor.network, read_model_config(model))
         trained_on = places.trained_on(model)
         if trained_on is None and ranks.own() == 0:
             say(f"It is not recorded which scenes {model} was trained on. A score of one will not be marked as a fit.")
-        self.reconstructor.card.trained_on = trained_on or []
+        self.reconstructor.model_config.trained_on = trained_on or []
         self.model.forget_scene()
 
     def note_training_scenes(self) -> None:
-        card = self.reconstructor.card
+        card = self.reconstructor.model_config
         card.trained_on = joined(card.trained_on or (), self.datamanager.dataset.seen("train"))
 
     def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, float], dict[str, torch.Tensor]]:

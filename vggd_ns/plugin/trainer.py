@@ -274,7 +274,7 @@ class VggdTrainer(Trainer):
                 "first_scores": self._first_scores,
             }
             checkpoints.save(self.checkpoint_dir, self._done, state)
-            save_model(self.base_dir / FOLDER, network, self.pipeline.reconstructor.card, self._done)
+            save_model(self.base_dir / FOLDER, network, self.pipeline.reconstructor.model_config, self._done)
             if self.config.save_only_latest_checkpoint:
                 checkpoints.prune(self.checkpoint_dir, keep=self._done)
         self._saved = self._done

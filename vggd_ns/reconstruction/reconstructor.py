@@ -21,16 +21,16 @@ from vggd_ns.reconstruction.detail.survey import Survey
 from vggd_ns.reconstruction.footprints import without_gaps
 from vggd_ns.reconstruction.lidar.fit import fit_to_lidar, pixel_depth
 from vggd_ns.reconstruction.scene import Scene
-from vggd_ns.runs.model_folder import BUNDLED, ModelCard, find_model, load_model
+from vggd_ns.runs.model_folder import BUNDLED, ModelConfig, find_model, load_model
 from vggd_ns.support.devices import choose_device
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.transfers import upload
 
 
 class Reconstructor:
-    def __init__(self, network: Vggd, card: ModelCard) -> None:
+    def __init__(self, network: Vggd, model_config: ModelConfig) -> None:
         self.network = network.eval()
-        self.card = card
+        self.model_config = model_config
 
     @staticmethod
     def load(
@@ -44,17 +44,19 @@ class Reconstructor:
 
         `trust_code` lets a model run a backbone that it names by import path. `compile` uses torch.compile.
         """
-        network, card, _ = load_model(find_model(source), choose_device(device), trust_code)
+        network, model_config, _ = load_model(find_model(source), choose_device(device), trust_code)
         if compile:
             network.compile_stages()
-        return Reconstructor(network, card)
+        return Reconstructor(network, model_config)
 
     def __repr__(self) -> str:
-        height, width = self.card.resolution
-        return f"Reconstructor({self.card.network.backbone.kind} at {height} x {width}, on {self.network.device})"
+        height, width = self.model_config.resolution
+        return (
+            f"Reconstructor({self.model_config.network.backbone.kind} at {height} x {width}, on {self.network.device})"
+        )
 
     def working_size(self, cameras: Sequence[Cameras]) -> tuple[int, int]:
-        return self.card.size_for(rig_aspect(cameras))
+        return self.model_config.size_for(rig_aspect(cameras))
 
     def __call__(
         self,

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from vggd_ns.data.stretches import Stretch
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.geometry.sizes import checked_size, size_for
 from vggd_ns.network.model import NetworkConfig, Vggd
 from vggd_ns.runs.migrations import CARD
@@ -25,7 +25,7 @@ BUNDLED = "bundled"
 
 
 @dataclass
-class ModelCard:
+class ModelConfig:
     """What config.json holds beside its format version."""
 
     network: NetworkConfig
@@ -34,7 +34,7 @@ class ModelCard:
     image_aspect: float
     """Width over height of the training images before they were resized."""
     depth_reference: str
-    trained_on: list[Stretch] | None = None
+    trained_on: list[DriveSegment] | None = None
     """The scenes that it, and the model that it started from, learned from. Format 1 did not record them."""
 
     def size_for(self, aspect: float) -> tuple[int, int]:
@@ -45,7 +45,7 @@ class ModelCard:
         return checked_size(size_for(aspect, height * width))
 
 
-def save_model(folder: Path, network: Vggd, card: ModelCard, step: int) -> None:
+def save_model(folder: Path, network: Vggd, card: ModelConfig, step: int) -> None:
     """A run's card fits all of its weights, so the pair is whole at every moment."""
     write_json(folder / "config.json", CARD.stamped(to_plain(card)))
     state = {name: value.cpu().contiguous() for name, value in network.trained_state().items()}
@@ -69,9 +69,9 @@ def find_model(source: str | Path) -> Path:
     return fetch(str(source), WEIGHTS, remedy).parent
 
 
-def read_card(folder: Path) -> ModelCard:
+def read_model_config(folder: Path) -> ModelConfig:
     path = folder / "config.json"
-    return from_plain(CARD.upgraded(read_json(path), path), ModelCard, path)
+    return from_plain(CARD.upgraded(read_json(path), path), ModelConfig, path)
 
 
 def read_weights(folder: Path) -> tuple[dict[str, Tensor], int]:
@@ -89,15 +89,15 @@ def checksum(state: dict[str, Tensor]) -> str:
     return f"{total:08x}"
 
 
-def load_weights(folder: Path, network: Vggd, card: ModelCard) -> int:
+def load_weights(folder: Path, network: Vggd, card: ModelConfig) -> int:
     """Returns the step at which they were saved."""
     state, step = read_weights(folder)
     network.load_trained_state(state, card.backbone_checksum, folder / WEIGHTS)
     return step
 
 
-def load_model(folder: Path, device: torch.device, trust_code: bool = False) -> tuple[Vggd, ModelCard, int]:
+def load_model(folder: Path, device: torch.device, trust_code: bool = False) -> tuple[Vggd, ModelConfig, int]:
     """`trust_code` allows a backbone that the folder names by import path."""
-    card = read_card(folder)
+    card = read_model_config(folder)
     network = Vggd.build(card.network, device, checksum=card.backbone_checksum, trust_code=trust_code).eval()
     return network, card, load_weights(folder, network, card)

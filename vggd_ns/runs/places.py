@@ -7,9 +7,9 @@ from pathlib import Path
 
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sources.locate import find_data
-from vggd_ns.data.stretches import Stretch
-from vggd_ns.runs.model_folder import read_card
+from vggd_ns.runs.model_folder import read_model_config
 from vggd_ns.runs.record import MASKS, SPLITS, RunRecord, read_record, run_of
 from vggd_ns.runs.seen import all_scenes, overlapping
 from vggd_ns.support.console import say
@@ -66,11 +66,11 @@ def _moved(path: Path, run: Path, record: RunRecord) -> Path | None:
     return place if place.exists() else None
 
 
-def _scenes_in(data: DataConfig) -> list[Stretch]:
+def _scenes_in(data: DataConfig) -> list[DriveSegment]:
     return all_scenes(Dataset(replace(data, labels=None)))
 
 
-def _scenes_of(record: RunRecord, run: Path) -> list[Stretch] | None:
+def _scenes_of(record: RunRecord, run: Path) -> list[DriveSegment] | None:
     """Format 1 did not record them, but its data may still be in its place."""
     if record.scenes is not None:
         return record.scenes
@@ -105,9 +105,9 @@ def carry_over(data: DataConfig, run: Path, given: Collection[str]) -> None:
     vars(data).update({name: getattr(defaults, name) for name in left})
 
 
-def trained_on(model: Path) -> list[Stretch] | None:
+def trained_on(model: Path) -> list[DriveSegment] | None:
     """The scenes that a model folder has learned from. None if it is of format 1, and its run's data is not at hand."""
-    recorded = read_card(model).trained_on
+    recorded = read_model_config(model).trained_on
     run = run_of(model)
     if recorded is not None or run is None:
         return recorded

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from vggd_ns.data.config import DataConfig
-from vggd_ns.data.stretches import Stretch
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.runs.migrations import RECORD
 from vggd_ns.runs.plain import from_plain, to_plain
 from vggd_ns.support.files import atomic, read_json, write_json
@@ -18,7 +18,7 @@ class RunRecord:
     experiment_name: str
     method_name: str
     data: DataConfig
-    scenes: list[Stretch] | None = None
+    scenes: list[DriveSegment] | None = None
     """The data's scenes, by which it is known after a move. Format 1 has none."""
     folder: Path | None = None
     """Where the run was. Data that has moved with it lies at the same place relative to it."""

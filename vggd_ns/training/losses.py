@@ -79,7 +79,7 @@ def open_sky(views: Views, lidar: Pixels) -> Bool[Tensor, "view height width"]:
         F.max_pool1d(columns.any(1, keepdim=True).float(), reach, stride=1, padding=reach // 2) > 0
         for columns in (hit & (slope > 0) & (lidar < 60), hit)
     )
-    return (slope > 0.03) & any_return & ~rising & ~hit & views.kept()
+    return (slope > 0.03) & any_return & ~rising & ~hit & views.valid()
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class Loss:
         target = _in_benchmark_order(bin)
         if config.views is not None and config.views < len(target):
             target = target[torch.randperm(len(target))[: config.views].tolist()]
-        pixels = target.kept().sum().clamp(min=1)
+        pixels = target.valid().sum().clamp(min=1)
         measured = _measured(target).sum().clamp(min=1)
         cropped_view = int(torch.randint(len(target), ()))
         closing = progress.in_last(config.closing_steps, 0.1)
@@ -162,7 +162,7 @@ class Loss:
         for first in range(0, len(target), count):
             views = target[first : first + count]
             drawn = render(scene.gaussians(), views.cameras)
-            terms = {"color": config.color * (self._color_error(drawn.rgb, views) * views.kept()).sum() / pixels}
+            terms = {"color": config.color * (self._color_error(drawn.rgb, views) * views.valid()).sum() / pixels}
             if views.depth is not None:
                 terms["depth"] = config.depth * self._depth_error(drawn.depth, views).sum() / measured
             if self.lpips is not None and config.lpips_crop is None:
@@ -221,7 +221,7 @@ class Loss:
 
     def _lpips(self, rgb: Float[Tensor, "view 3 height width"], views: Views) -> Float[Tensor, " view"]:
         assert self.lpips is not None
-        pair = [part * views.kept()[:, None] for part in (rgb, views.images)]
+        pair = [part * views.valid()[:, None] for part in (rgb, views.images)]
         for axis, side in zip((2, 3), self.config.lpips_crop or ()):
             side = min(max(side, MIN_SIDE), rgb.shape[axis])
             start = int(torch.randint(rgb.shape[axis] - side + 1, ()))
@@ -237,4 +237,4 @@ def _in_benchmark_order(bin: Bin) -> Views:
 
 
 def _measured(views: Views) -> Bool[Tensor, "view height width"]:
-    return views.kept() & (False if views.depth is None else views.depth > 0)
+    return views.valid() & (False if views.depth is None else views.depth > 0)

@@ -16,7 +16,7 @@ from vggd_ns.network import Vggd
 from vggd_ns.network.backbones.loading import default_weights
 from vggd_ns.network.backbones.published import fetch_backbone
 from vggd_ns.rendering import require_gsplat
-from vggd_ns.runs.model_folder import BUNDLED, find_model, read_card
+from vggd_ns.runs.model_folder import BUNDLED, find_model, read_model_config
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 from vggd_ns.training.diagnostics import MIN_CORRELATION, check_renderer, depth_correlation, peak_gigabytes
@@ -31,7 +31,7 @@ def fetch_weights(recipe: Recipe) -> Iterator[tuple[str, Path]]:
     """What each file is for, and where it now lies. The small ones come first."""
     yield (
         "The bundled model's backbone",
-        fetch_backbone(default_weights(read_card(find_model(BUNDLED)).network.backbone)),
+        fetch_backbone(default_weights(read_model_config(find_model(BUNDLED)).network.backbone)),
     )
     yield "LPIPS's VGG-16", fetch_trunk()
     yield "The method's backbone", fetch_backbone(default_weights(recipe.network.backbone))

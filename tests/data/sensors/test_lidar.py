@@ -7,8 +7,8 @@ from tests.tiny import open_data
 from vggd_ns.data.sensors import lidar
 from vggd_ns.data.sensors.clouds import read_points
 from vggd_ns.data.sensors.images import Window, read_image
-from vggd_ns.data.street import Street
 from vggd_ns.support.errors import BadFileError
+from vggd_ns.synthetic import Street
 
 
 @pytest.mark.parametrize("source", ["nuscenes", "street"])

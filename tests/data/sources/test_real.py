@@ -35,7 +35,7 @@ def test_a_download_agrees_with_its_conversion(native, converted, numbers, real_
     ours = open_drives(real_data / "native" / native).choose(None)
     theirs = open_drives(real_data / converted).choose(None)
     worlds = theirs[numbers[0]].cameras[0].camera_to_world[0] @ ours[0].cameras[0].world_to_camera[0]
-    assert ours.stretch.overlaps(theirs.stretch)
+    assert ours.segment.overlaps(theirs.segment)
     for frame, number in zip(ours, numbers):
         for camera, other in zip(frame.cameras, theirs[number].cameras):
             assert (camera.transformed(worlds).positions - other.positions).norm() < 0.005

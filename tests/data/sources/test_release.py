@@ -11,10 +11,10 @@ import pytest
 from tests.tiny import SIZE, ns_train, open_data
 from vggd_ns import Reconstructor
 from vggd_ns.data.labels.store import LabelStore
-from vggd_ns.data.street import Street
 from vggd_ns.evaluation.benchmark import Benchmark
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.support.errors import BadFileError
+from vggd_ns.synthetic import Street
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def test_it_trains_on_the_releases_metric3d_with_confidence_clamped(folder, tiny
     assert target.depth.shape == (18, *SIZE) and target.depth.min() > 0
     assert (target.confidence.min(), target.confidence.max()) == (0, 1)
     run = ns_train(folder / "release", tiny_dino, tmp_path, 1)
-    assert Reconstructor.load(run).card.depth_reference == "metric3d"
+    assert Reconstructor.load(run).model_config.depth_reference == "metric3d"
 
 
 def test_a_pickle_cannot_run_code(folder, tmp_path):

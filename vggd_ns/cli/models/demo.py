@@ -35,8 +35,8 @@ def run(
     refuse_existing(output, _OUTPUTS, overwrite)
 
     from vggd_ns.cli.models import eval as evaluate
-    from vggd_ns.data.street import write_streets
     from vggd_ns.plugin.trainer import viewer_command
+    from vggd_ns.synthetic import write_streets
 
     with replacing(output, _OUTPUTS, overwrite) as folder:
         write_json(folder / "demo.json", {"steps": steps, "resolution": resolution, "streets": streets})

@@ -14,7 +14,7 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.data.recordings.alignment import Alignment
 from vggd_ns.data.recordings.heading import Heading
 from vggd_ns.data.recordings.streams import Recording
-from vggd_ns.data.stretches import DATED
+from vggd_ns.data.segments import DATED
 from vggd_ns.data.timing import Times, is_dated
 from vggd_ns.geometry.plausibility import ImplausibleError, check_points, needs_up
 from vggd_ns.geometry.rig import MAX_CAMERAS

@@ -22,8 +22,8 @@ from vggd_ns.data.recordings.catalogue import Catalogue, cached_catalogue, make_
 from vggd_ns.data.recordings.folders import candidates
 from vggd_ns.data.recordings.heading import Heading
 from vggd_ns.data.recordings.streams import Recording
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sensors.masks import find_masks
-from vggd_ns.data.stretches import Stretch
 from vggd_ns.data.timing import cut_bins, odometer
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import BadFileError, VggdError
@@ -111,7 +111,7 @@ class DriveSource(ABC):
                 entry.positions,
                 entry.keys,
                 entry.left_out,
-                self._stretch(name),
+                self._segment(name),
                 partial(self._frame, name),
             )
             for name, entry in self._entries.items()
@@ -151,9 +151,9 @@ class DriveSource(ABC):
         scene = bisect.bisect(self._starts, number) - 1
         return self._frame(self._names[scene], number - self._starts[scene])
 
-    def _stretch(self, scene: str, frames: slice = slice(None)) -> Stretch:
+    def _segment(self, scene: str, frames: slice = slice(None)) -> DriveSegment:
         entry = self._entries[scene]
-        return Stretch.of(scene, entry.identity, entry.times[frames], odometer(entry.positions[frames]))
+        return DriveSegment.of(scene, entry.identity, entry.times[frames], odometer(entry.positions[frames]))
 
     def _split(self, names: list[str], state: str) -> None:
         config = self.config
@@ -181,15 +181,15 @@ class DriveSource(ABC):
 
     def _bins_of(self, parts: dict[str, range], bins: dict[str, Triples]) -> Split:
         triples = [np.empty((0, 3), np.int64)]
-        bin_names, bin_scenes, stretches = [], [], []
+        bin_names, bin_scenes, segments = [], [], []
         for name, frames in parts.items():
             numbers = np.flatnonzero(_within(bins[name], frames))
             triples.append(self.scenes[name].start + bins[name][numbers])
             bin_names += [f"{name}_bin{number:03d}" for number in numbers.tolist()]
             bin_scenes += [name] * len(numbers)
             whole = len(frames) == len(self.drives[name])
-            stretches.append(
-                self.drives[name].stretch if whole else self._stretch(name, slice(frames.start, frames.stop))
+            segments.append(
+                self.drives[name].segment if whole else self._segment(name, slice(frames.start, frames.stop))
             )
         joined = np.concatenate(triples)
 
@@ -197,7 +197,7 @@ class DriveSource(ABC):
             start, centre, end = map(self.frame, joined[number].tolist())
             return start, centre, end
 
-        return Split(list(parts), sum(map(len, parts.values())), bin_names, bin_scenes, frames_of, stretches)
+        return Split(list(parts), sum(map(len, parts.values())), bin_names, bin_scenes, frames_of, segments)
 
     def _note_bins(self, bins: dict[str, Triples], used: set[str]) -> None:
         if unused := [name for name in self.drives if name not in used]:

@@ -14,11 +14,11 @@ from vggd_ns.data.frames import Drive, Frame, Split
 from vggd_ns.data.labels.store import Maps
 from vggd_ns.data.recordings.folders import parsing
 from vggd_ns.data.records import NUSCENES_CAMERAS, Shot
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sensors.decoding import image_size
 from vggd_ns.data.sensors.masks import find_masks
 from vggd_ns.data.sensors.pickles import read_pickle
 from vggd_ns.data.sources.locate import RELEASE_LIST, find_tables
-from vggd_ns.data.stretches import Stretch
 from vggd_ns.geometry import Cameras
 from vggd_ns.support.errors import BadFileError, VggdError, suggest
 from vggd_ns.support.files import digest, read_json, stamp
@@ -102,8 +102,10 @@ class Release:
             raise VggdError(f'{path} must hold a list of bin names under "bins". Unpack it again.')
         bin_scenes = [token.rpartition("_bin")[0] for token in tokens]
         scenes = list(dict.fromkeys(bin_scenes))
-        stretches = [Stretch(scene, digest(self.title, scene), 0, 0) for scene in scenes]  # Each is named by its token.
-        return Split(scenes, None, tokens, bin_scenes, lambda number: self._frames(tokens[number]), stretches)
+        segments = [
+            DriveSegment(scene, digest(self.title, scene), 0, 0) for scene in scenes
+        ]  # Each is named by its token.
+        return Split(scenes, None, tokens, bin_scenes, lambda number: self._frames(tokens[number]), segments)
 
     def _frames(self, token: str) -> tuple[Frame, Frame, Frame]:
         path = self.folder / "bin_infos_3.2m" / f"{token}.pkl"

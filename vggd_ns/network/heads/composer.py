@@ -99,7 +99,7 @@ class Composer:
                 colors=views.images.permute(0, 2, 3, 1),
             )
             quats = rotate_quaternions(axes, own.quats.view(len(axes), -1, 4)).flatten(0, 1)
-        return replace(own, quats=quats, opacities=own.opacities * views.kept().flatten())
+        return replace(own, quats=quats, opacities=own.opacities * views.valid().flatten())
 
     def voxels(
         self,

@@ -123,7 +123,7 @@ class VolumeHead(nn.Module):
     def _planes(
         self, features: Maps, depth: Float[Tensor, "view height width"], views: Views, seen: list[Sight]
     ) -> list[Plane]:
-        points = views.cameras.unproject(depth.masked_fill(~views.kept(), torch.inf)).flatten(0, 2)
+        points = views.cameras.unproject(depth.masked_fill(~views.valid(), torch.inf)).flatten(0, 2)
         seeded = self.grid.scatter(points, features.permute(0, 2, 3, 1).flatten(0, 2))
         planes = [
             cells + seed(plane.permute(2, 0, 1)[None])[0].permute(1, 2, 0)

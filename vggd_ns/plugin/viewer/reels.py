@@ -9,8 +9,8 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset, SplitName
 from vggd_ns.data.drives import Drives
 from vggd_ns.data.frames import Drive, Frame, Split
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sources.table import open_source
-from vggd_ns.data.stretches import Stretch
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError, suggest
 
@@ -52,17 +52,17 @@ class Reel:
     """One scene's moments, which are read when asked for."""
 
     split: str
-    stretch: Stretch
+    segment: DriveSegment
     length: int
     name_at: Callable[[int], str]
     moment_at: Callable[[int], Moment]
 
     @property
     def scene(self) -> str:
-        return self.stretch.name
+        return self.segment.name
 
 
-def _reel_of_bins(name: str, split: Split, stretch: Stretch, numbers: list[int]) -> Reel:
+def _reel_of_bins(name: str, split: Split, segment: DriveSegment, numbers: list[int]) -> Reel:
     def name_at(position: int) -> str:
         return split.bin_names[numbers[position]]
 
@@ -70,7 +70,7 @@ def _reel_of_bins(name: str, split: Split, stretch: Stretch, numbers: list[int])
         start, context, end = split.frames_of(numbers[position])
         return Moment(name_at(position), context, {"start": start, "end": end})
 
-    return Reel(name, stretch, len(numbers), name_at, moment_at)
+    return Reel(name, segment, len(numbers), name_at, moment_at)
 
 
 def reels_of_bins(dataset: Dataset) -> list[Reel]:
@@ -78,11 +78,11 @@ def reels_of_bins(dataset: Dataset) -> list[Reel]:
     reels = []
     for name in SPLITS:
         split = dataset.splits[name]
-        stretches = {stretch.name: stretch for stretch in dataset.seen(name)}
+        segments = {segment.name: segment for segment in dataset.seen(name)}
         by_scene = defaultdict(list)
         for number, scene in enumerate(split.bin_scenes):
             by_scene[scene].append(number)
-        reels += [_reel_of_bins(name, split, stretches[scene], own) for scene, own in by_scene.items()]
+        reels += [_reel_of_bins(name, split, segments[scene], own) for scene, own in by_scene.items()]
     return reels
 
 
@@ -97,7 +97,7 @@ def _frame_moment(drive: Drive, position: int) -> Moment:
 
 
 def _reel_of_frames(drive: Drive) -> Reel:
-    return Reel(UNSPLIT, drive.stretch, len(drive), partial(_frame_name, drive), partial(_frame_moment, drive))
+    return Reel(UNSPLIT, drive.segment, len(drive), partial(_frame_name, drive), partial(_frame_moment, drive))
 
 
 def open_reels(config: DataConfig, scene: str | None, position: int) -> tuple[list[Reel], Reel]:

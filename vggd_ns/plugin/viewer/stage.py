@@ -111,9 +111,9 @@ class Stage:
         """Whether the model has learned from this moment."""
         reel, _ = self.place
         time = self.moment.context.time
-        trained_on = self.reconstructor.card.trained_on or ()
+        trained_on = self.reconstructor.model_config.trained_on or ()
         return any(
-            reel.stretch.overlaps(own) and (own.first == own.last or own.first <= time <= own.last)
+            reel.segment.overlaps(own) and (own.first == own.last or own.first <= time <= own.last)
             for own in trained_on
         )
 

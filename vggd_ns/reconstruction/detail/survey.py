@@ -52,6 +52,6 @@ def _surface(view: Views, depth: Map, photo: Photo) -> Surface:
     left, top = (view.cameras.principal_point[0] - zoom * photo.camera.principal_point[0]).round().int().tolist()
     width, height = (zoom * zoom.new_tensor([photo.camera.width, photo.camera.height])).round().int().tolist()
     rows, columns = slice(top, top + height), slice(left, left + width)
-    kept = view.kept()[0, rows, columns]
+    kept = view.valid()[0, rows, columns]
     disparity = filled(1 / depth[rows, columns], kept).clamp(min=1 / FARTHEST)
     return Surface(photo.camera.resized(height, width), disparity, view.images[0, :, rows, columns].contiguous(), kept)

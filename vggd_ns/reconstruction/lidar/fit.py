@@ -56,7 +56,7 @@ def _fitted_depth(
 ) -> Maps:
     """In logarithms."""
     ground = find_ground(points)
-    seen = [seen_returns(points, views.cameras[view], kept) for view, kept in enumerate(views.kept())]
+    seen = [seen_returns(points, views.cameras[view], kept) for view, kept in enumerate(views.valid())]
     errors = [own.depth.log() - depth.flatten()[own.pixels] for own, depth in zip(seen, predicted)]
     common = _typical(torch.cat(errors))
     fitted = []

@@ -12,7 +12,7 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
 from vggd_ns.data.drives import open_drives
 from vggd_ns.network import NetworkConfig, Vggd
-from vggd_ns.runs.model_folder import ModelCard, load_model, save_model
+from vggd_ns.runs.model_folder import ModelConfig, load_model, save_model
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import exit_on_user_error
 from vggd_ns.support.outputs import exclusive
@@ -49,8 +49,8 @@ def train(pandaset: Path, output: Path, depth: DepthPhase, heads: HeadsPhase) ->
     dataset = Dataset(DataConfig(pandaset))
     real = dataset.for_training()
     network = _build(network_config())
-    seen = [drive.stretch for drive in open_drives(pandaset).values()]
-    card = ModelCard(network.config, network.backbone.fingerprint, RESOLUTION, 16 / 9, "lidar", trained_on=seen)
+    seen = [drive.segment for drive in open_drives(pandaset).values()]
+    card = ModelConfig(network.config, network.backbone.fingerprint, RESOLUTION, 16 / 9, "lidar", trained_on=seen)
     with exclusive(output):
         if not (output / "depth").exists():
             geometry = _build(replace(network.config, neck=replace(network.config.neck, appearance_path=False)))

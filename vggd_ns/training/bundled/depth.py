@@ -8,10 +8,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from vggd_ns.data.street.rigs import FARTHEST
 from vggd_ns.geometry import Views
 from vggd_ns.network import Vggd
 from vggd_ns.network.backbones.base import Tokens
+from vggd_ns.synthetic.rigs import FARTHEST
 from vggd_ns.training.bundled.samples import Samples, random_size
 
 Pixels = Float[Tensor, "view height width"]
@@ -55,7 +55,7 @@ class Batches:
         frames = [self.samples.frame(self.random, size) for _ in range(VIEWS)]
         views = Views.cat(frames)
         offsets = _APART * torch.arange(VIEWS)[:, None] * torch.tensor([1.0, 0, 0])
-        images = views.images.masked_fill(~views.kept()[:, None], 0.5)
+        images = views.images.masked_fill(~views.valid()[:, None], 0.5)
         tokens = self.network.backbone(images, self.network.config.backbone.zoom)
         views = replace(views, images=images, cameras=views.cameras.shifted(offsets))
         return Batch(views, Tokens([level.bfloat16() for level in tokens.geometry], []))
@@ -71,7 +71,7 @@ def depth_loss(depth: Pixels, views: Views) -> Float[Tensor, ""]:
     Only generated views teach scale. The real drive has one height, which would be learned for all that looks real.
     """
     assert views.depth is not None
-    known = views.kept() & (views.depth > 0)
+    known = views.valid() & (views.depth > 0)
     sky = known & (views.depth >= FARTHEST)
     solid = known & ~sky
     error = depth.log() - views.depth.clamp(min=0.5).log()

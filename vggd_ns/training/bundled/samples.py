@@ -10,9 +10,9 @@ from vggd_ns.data.augmentation import augmented
 from vggd_ns.data.config import AugmentationConfig
 from vggd_ns.data.dataset import Bins
 from vggd_ns.data.sensors.images import Window
-from vggd_ns.data.street import Outing
-from vggd_ns.data.street.rigs import FARTHEST
 from vggd_ns.geometry import Bin, RigFrame, Views
+from vggd_ns.synthetic import SyntheticSample
+from vggd_ns.synthetic.rigs import FARTHEST
 from vggd_ns.training.losses import open_sky
 
 SIZES = {
@@ -44,16 +44,16 @@ class Samples:
     def frame(self, random: Random, size: tuple[int, int]) -> Views:
         """One camera. The sky has the depth `FARTHEST`, and a pixel of unknown depth has 0."""
         if random.random() >= self.real_share:
-            return Outing(random, size).frame()
+            return SyntheticSample(random, size).frame()
         bin = self._real_bin(random, size, cameras=1)
         views = random.choice([bin.start, bin.context, bin.end])
         assert views.depth is not None
         depth = views.depth.clamp(max=FARTHEST).masked_fill(open_sky(views, views.depth), FARTHEST)
-        return Views(views.images, views.cameras, views.kept(), depth)
+        return Views(views.images, views.cameras, views.valid(), depth)
 
     def bin(self, random: Random, size: tuple[int, int], cameras: int) -> Bin:
         if random.random() >= self.real_share:
-            return Outing(random, size, cameras).bin()
+            return SyntheticSample(random, size, cameras).bin()
         return self._real_bin(random, size, cameras)
 
     def _real_bin(self, random: Random, size: tuple[int, int], cameras: int) -> Bin:

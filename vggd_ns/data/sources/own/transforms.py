@@ -12,12 +12,12 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.data.frames import Drive, Frame, Split
 from vggd_ns.data.labels.store import Maps
 from vggd_ns.data.records import Shot
+from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sensors.decoding import image_size
 from vggd_ns.data.sensors.lens import Lens, finite
 from vggd_ns.data.sensors.masks import find_masks
 from vggd_ns.data.sources.locate import find_listing
 from vggd_ns.data.sources.own import fields
-from vggd_ns.data.stretches import Stretch
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.paths import OPENGL_FLIP
 from vggd_ns.geometry.plausibility import ODD_RIG, ImplausibleError, check_rig, needs_up
@@ -159,10 +159,10 @@ class OneFrame:
                 check_rig(frame.cameras, odd_rig=config.odd_rig, names=frame.names, axes=frame.axes)
 
         self.fingerprint = digest(self.folder, stamp(self.folder))
-        stretch = Stretch(self.folder.stem, self.fingerprint, 0, 0)
+        segment = DriveSegment(self.folder.stem, self.fingerprint, 0, 0)
         times = np.zeros(1, np.int64)
         positions = frame.cameras[0].positions.numpy()
-        self.drives = {stretch.name: Drive(stretch.name, times, positions, [0], 0, stretch, lambda _: replace(frame))}
+        self.drives = {segment.name: Drive(segment.name, times, positions, [0], 0, segment, lambda _: replace(frame))}
         self.train = self.val = Split([], 0, [], [], lambda _: (frame, frame, frame))
 
     def _frame(self, shots: list[Shot], config: DataConfig) -> Frame:

@@ -69,7 +69,7 @@ def _mismatch(surface: Surface, trials: Costs, partners: Sequence[Views]) -> Cos
     summed, counts = torch.zeros_like(trials).flatten(1), torch.zeros_like(brightness)
     origin, rays = surface.camera.positions[0].float(), surface.camera.rays().view(-1, 3)
     for views in partners:
-        for number, (image, kept) in enumerate(zip(views.images, views.kept())):
+        for number, (image, kept) in enumerate(zip(views.images, views.valid())):
             camera = views.cameras[number]
             pixels = (Sight.of(surface.points, camera).inside & surface.kept).flatten().nonzero()[:, 0]
             if len(pixels) < _LEAST_PIXELS:

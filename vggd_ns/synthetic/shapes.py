@@ -2,8 +2,8 @@
 
 import math
 
-from vggd_ns.data.street.kernels import Record, Vector, along, cell, dot, fraction, inner, solid_noise, unit
-from vggd_ns.data.street.solids import BODY, CROWN, CYLINDER, ELLIPSOID, GABLE, RAILING
+from vggd_ns.synthetic.kernels import Record, Vector, along, cell, dot, fraction, inner, solid_noise, unit
+from vggd_ns.synthetic.solids import BODY, CROWN, CYLINDER, ELLIPSOID, GABLE, RAILING
 
 Solid = Record
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from vggd_ns.data.street.kernels import (
+from vggd_ns.synthetic.kernels import (
     Record,
     Vector,
     cell,
@@ -18,8 +18,8 @@ from vggd_ns.data.street.kernels import (
     stripe,
     times,
 )
-from vggd_ns.data.street.shapes import BELT, CLUMP, GLAZED_FROM, LEAF, Solid, cabin_planes
-from vggd_ns.data.street.solids import COACHWORK, FACADE, LAMP, LEAVES, MASONRY, SHADE, SIGN, TURF, WHEEL
+from vggd_ns.synthetic.shapes import BELT, CLUMP, GLAZED_FROM, LEAF, Solid, cabin_planes
+from vggd_ns.synthetic.solids import COACHWORK, FACADE, LAMP, LEAVES, MASONRY, SHADE, SIGN, TURF, WHEEL
 
 Surface = tuple[Vector, float, float]
 """Colour, gloss from 0 to 1, and how brightly it glows after dark."""

@@ -12,7 +12,7 @@ DATED = "dated"
 
 
 @dataclass
-class Stretch:
+class DriveSegment:
     name: str
     """The scene's, for messages. It is never compared."""
     identity: str
@@ -24,13 +24,13 @@ class Stretch:
     """Metres driven, at even steps from `first` to `last`."""
 
     @staticmethod
-    def of(name: str, identity: str, times: Times, path: Float[np.ndarray, " frame"]) -> "Stretch":
+    def of(name: str, identity: str, times: Times, path: Float[np.ndarray, " frame"]) -> "DriveSegment":
         seconds = times / 1e6
         steps = np.linspace(seconds[0], seconds[-1], int(min(seconds[-1] - seconds[0], 200)) + 2)
         metres = np.interp(steps, seconds, path - path[0]).round(1)
-        return Stretch(name, identity, float(seconds[0]), float(seconds[-1]), metres.tolist())
+        return DriveSegment(name, identity, float(seconds[0]), float(seconds[-1]), metres.tolist())
 
-    def overlaps(self, other: "Stretch") -> bool:
+    def overlaps(self, other: "DriveSegment") -> bool:
         """Whether the two share frames. Scenes cut from one log may touch, and two cars may be out at one time."""
         if self.identity != other.identity:
             return False

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from vggd_ns.data.records import NUSCENES_CAMERAS
 from vggd_ns.data.sources.nuscenes.writer import Cloud, DriveWriter, Photo
-from vggd_ns.data.street.layout import Layout
-from vggd_ns.data.street.optics import Film, Light
-from vggd_ns.data.street.plan import OWN_LANE
-from vggd_ns.data.street.raycast import World
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.paths import FACING_FORWARD, motion
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.support.console import progress
+from vggd_ns.synthetic.layout import Layout
+from vggd_ns.synthetic.optics import Film, Light
+from vggd_ns.synthetic.plan import OWN_LANE
+from vggd_ns.synthetic.raycast import World
 
 RATE = 12
 _KEY_EVERY = 6

@@ -6,11 +6,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from vggd_ns.data.street import Outing, Street, solids
-from vggd_ns.data.street.layout import Layout
-from vggd_ns.data.street.optics import Light
-from vggd_ns.data.street.raycast import World
-from vggd_ns.data.street.rigs import FARTHEST, random_rig
+from vggd_ns.synthetic import Street, SyntheticSample, solids
+from vggd_ns.synthetic.layout import Layout
+from vggd_ns.synthetic.optics import Light
+from vggd_ns.synthetic.raycast import World
+from vggd_ns.synthetic.rigs import FARTHEST, random_rig
 
 
 def test_rays_meet_solids_and_the_ground_where_closed_forms_say():
@@ -30,7 +30,7 @@ def test_rays_meet_solids_and_the_ground_where_closed_forms_say():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_an_outings_frames_agree_with_each_other(seed):
-    bin = Outing(Random(seed), (48, 80), cameras=1 + seed % 2).bin()
+    bin = SyntheticSample(Random(seed), (48, 80), cameras=1 + seed % 2).bin()
     context, start = bin.context[:1], bin.start[:1]
     points = context.cameras.unproject(context.depth)[context.depth < FARTHEST]
     pixels, z = start.cameras.project(points)

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float64, Int64
 
-from vggd_ns.data.street.kernels import Vector, kernel
+from vggd_ns.synthetic.kernels import Vector, kernel
 
 BOX, GABLE, CYLINDER, ELLIPSOID, CROWN, BODY, RAILING = range(7)
 """Shapes. A gable's ridge lies along x and a cylinder's axis along z. A crown is leaves, and a body a vehicle's."""

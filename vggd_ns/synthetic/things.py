@@ -5,9 +5,9 @@ import math
 from dataclasses import dataclass
 from random import Random
 
-from vggd_ns.data.street import materials
-from vggd_ns.data.street import solids as s
-from vggd_ns.data.street.kernels import Vector
+from vggd_ns.synthetic import materials
+from vggd_ns.synthetic import solids as s
+from vggd_ns.synthetic.kernels import Vector
 
 _UPRIGHT = math.pi / 2
 _VEHICLES = {  # chance; length, width, height, belt; the cabin's ends as shares of half the length, and their rakes

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from random import Random
 
-from vggd_ns.data.street import materials
-from vggd_ns.data.street import solids as s
-from vggd_ns.data.street.plan import OWN_LANE, Kind, Plan
-from vggd_ns.data.street.things import Site
+from vggd_ns.synthetic import materials
+from vggd_ns.synthetic import solids as s
+from vggd_ns.synthetic.plan import OWN_LANE, Kind, Plan
+from vggd_ns.synthetic.things import Site
 
 _START = -110.0
 _END = 150.0

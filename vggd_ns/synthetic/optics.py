@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float32
 
-from vggd_ns.data.street.kernels import Vector
+from vggd_ns.synthetic.kernels import Vector
 
 Picture = Float32[np.ndarray, "height width 3"]
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from vggd_ns.data.street.kernels import Vector
-from vggd_ns.data.street.things import Builder, Site
+from vggd_ns.synthetic.kernels import Vector
+from vggd_ns.synthetic.things import Builder, Site
 
 Kind = Literal["town", "suburb", "works", "country", "motorway"]
 OWN_LANE = -1.2

@@ -6,8 +6,9 @@ from dataclasses import asdict
 import numpy as np
 from jaxtyping import Float, Float32, Float64, Int64
 
-from vggd_ns.data.street import optics
-from vggd_ns.data.street.kernels import (
+from vggd_ns.geometry import Cameras
+from vggd_ns.synthetic import optics
+from vggd_ns.synthetic.kernels import (
     Record,
     Vector,
     along,
@@ -22,12 +23,11 @@ from vggd_ns.data.street.kernels import (
     times,
     unit,
 )
-from vggd_ns.data.street.layout import Layout
-from vggd_ns.data.street.materials import ground, surface
-from vggd_ns.data.street.plan import Road
-from vggd_ns.data.street.shapes import CLUMP, LEAF, Solid, enter_solid, local, normal_of
-from vggd_ns.data.street.solids import CROWN
-from vggd_ns.geometry import Cameras
+from vggd_ns.synthetic.layout import Layout
+from vggd_ns.synthetic.materials import ground, surface
+from vggd_ns.synthetic.plan import Road
+from vggd_ns.synthetic.shapes import CLUMP, LEAF, Solid, enter_solid, local, normal_of
+from vggd_ns.synthetic.solids import CROWN
 
 Light = Record
 """A record with the fields of `optics.Light`."""

@@ -10,13 +10,13 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from vggd_ns.data.street.layout import Layout
-from vggd_ns.data.street.optics import Film, Light
-from vggd_ns.data.street.plan import OWN_LANE, Kind
-from vggd_ns.data.street.raycast import World
 from vggd_ns.geometry import Bin, Cameras, RigFrame, Views
 from vggd_ns.geometry.paths import FACING_FORWARD, motion
 from vggd_ns.geometry.rotations import rigid
+from vggd_ns.synthetic.layout import Layout
+from vggd_ns.synthetic.optics import Film, Light
+from vggd_ns.synthetic.plan import OWN_LANE, Kind
+from vggd_ns.synthetic.raycast import World
 
 FARTHEST = 170.0
 """The depth that is given to the sky, and to whatever is farther."""
@@ -48,7 +48,7 @@ def random_rig(random: Random, count: int, size: tuple[int, int]) -> Cameras:
     return Cameras(intrinsics, torch.stack(poses), height, width)
 
 
-class Outing:
+class SyntheticSample:
     """`cameras` neighbouring cameras of a rig of up to 8, at one place on a road, in some weather."""
 
     def __init__(self, random: Random, size: tuple[int, int], cameras: int = 1) -> None:

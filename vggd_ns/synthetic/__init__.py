@@ -1,0 +1,6 @@
+"""Generated streets, for tests, the demo and the bundled model. They are ray-cast, so their depth is exact."""
+
+from vggd_ns.synthetic.drive import Street, write_streets
+from vggd_ns.synthetic.rigs import SyntheticSample
+
+__all__ = ["Street", "SyntheticSample", "write_streets"]
