@@ -40,6 +40,8 @@ class Viewpoint:
     principal_point: tuple[float, float]
     size: tuple[int, int]
     """Height and width."""
+    gain: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    """The camera's exposure: what the splats' red, green and blue are multiplied by in its view."""
 
 
 def _guessed_viewpoint(splats: Splats) -> Viewpoint:
