@@ -29,15 +29,18 @@ def scene(reconstructor):
 
 
 def test_exposures_are_found_and_the_inputs_come_back_in_one_exposure(scene):
-    torch.testing.assert_close(scene.gains, GAINS, rtol=0.06, atol=0)
-    drawn = render(scene.rig.to_world(scene.gaussians), truth().cameras).rgb
+    torch.testing.assert_close(scene.gaussians.exposure.gains, GAINS, rtol=0.06, atol=0)
+    drawn = render(replace(scene.gaussians, exposure=None).transformed(scene.rig.rig_to_world), truth().cameras).rgb
     assert decibels(drawn[0], truth().images[0] / 255) > 32 and decibels(drawn, truth().images / 255) > 26
 
 
 def test_a_moved_view_beats_the_unmoved_photos_and_has_no_hole(scene):
     known = truth()
     cameras = known.moved(motion(left=1, up=0.4))
-    drawn, expected = render(scene.rig.to_world(scene.gaussians), cameras), known.see(cameras)[0]
+    drawn, expected = (
+        render(replace(scene.gaussians, exposure=None).transformed(scene.rig.rig_to_world), cameras),
+        known.see(cameras)[0],
+    )
     assert decibels(drawn.rgb, expected) > decibels(known.images / 255, expected) + 3
     assert drawn.alpha.min() > 0.97
 

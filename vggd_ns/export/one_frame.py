@@ -12,7 +12,7 @@ from vggd_ns.reconstruction.scene import Scene
 def write_scene(scene: Scene, frame: Frame, folder: Path, rig_frame: bool) -> Gaussians:
     """Write scene.ply, scene.html, preview.png and flythrough.mp4. Returns the Gaussians of the PLY."""
     gaussians = scene.gaussians[scene.gaussians.can_show()]
-    saved = gaussians.in_viewer_axes() if rig_frame else scene.rig.to_world(gaussians)
+    saved = gaussians.in_viewer_axes() if rig_frame else gaussians.transformed(scene.rig.rig_to_world)
     saved.save(folder / "scene.ply")
     gaussians.save(folder / "scene.html", scene.cameras, frame.names)
     photos = frame.reduced(TILE_SIDES[1]).images

@@ -15,13 +15,17 @@ from vggd_ns.formats.ply import read_ply, write_ply
 from vggd_ns.formats.splats import SH_DC, Splats
 from vggd_ns.formats.spz import read_spz, write_spz
 from vggd_ns.geometry.cameras import Cameras
+from vggd_ns.geometry.exposure import Exposure
 from vggd_ns.geometry.paths import FACING_FORWARD
-from vggd_ns.geometry.rotations import invert, rotate_quaternions
+from vggd_ns.geometry.rotations import invert, rigid, rotate_quaternions, transformed_points
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import atomic
+from vggd_ns.support.transfers import upload_like
 
 MIN_ALPHA = 1 / 255
 """Renderers skip whatever is fainter than this."""
+FAR_FROM_ORIGIN = 10_000.0
+"""Metres beyond which float32 means would be coarser than a millimetre."""
 
 Part = Literal["all", "pixel", "volume"]
 
@@ -39,6 +43,8 @@ class Gaussians:
     """Float64. Zero unless the cameras are over 10 km from the world's origin."""
     viewpoints: tuple[tuple[str, Cameras], ...] = ()
     """The named cameras of `seen_by`."""
+    exposure: Exposure | None = None
+    """The gains that `render` applies to `colors`, so that each recorded camera gets its own photo back."""
 
     def __post_init__(self) -> None:
         n = len(self.means)
@@ -51,6 +57,8 @@ class Gaussians:
         origin = parts[0].origin
         if len(parts) == 1:
             return parts[0]
+        if any(part.exposure is not parts[0].exposure for part in parts):
+            parts = [part.baked() for part in parts]
         aligned = [
             part
             if part.origin.equal(origin)
@@ -58,7 +66,7 @@ class Gaussians:
             for part in parts
         ]
         means, quats, scales, opacities, colors = (torch.cat(group) for group in zip(*(p.tensors for p in aligned)))
-        return Gaussians(means, quats, scales, opacities, colors, origin, parts[0].viewpoints)
+        return Gaussians(means, quats, scales, opacities, colors, origin, parts[0].viewpoints, parts[0].exposure)
 
     @property
     def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
@@ -80,7 +88,7 @@ class Gaussians:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Gaussians":
         means, quats, scales, opacities, colors = map(function, self.tensors)
-        return Gaussians(means, quats, scales, opacities, colors, self.origin, self.viewpoints)
+        return Gaussians(means, quats, scales, opacities, colors, self.origin, self.viewpoints, self.exposure)
 
     def to(self, device: torch.device | str) -> "Gaussians":
         return self.map(lambda tensor: tensor.to(device))
@@ -108,16 +116,32 @@ class Gaussians:
             raise VggdError(f"Got {len(names)} names for {len(singles)} cameras. Give one for each.")
         return replace(self, viewpoints=tuple(zip(map(str, names), singles)))
 
-    def in_viewer_axes(self) -> "Gaussians":
-        """From x forward and z up, as in a rig frame, to the axes that viewers assume of a PLY: y down, z forward."""
-        turn = invert(FACING_FORWARD)
+    def transformed(self, old_to_new: Float[Tensor, "4 4"]) -> "Gaussians":
+        """The same Gaussians after a rigid motion, with their cameras."""
+        pose = torch.as_tensor(old_to_new, dtype=torch.float64).cpu()
+        rotation, position = pose[:3, :3], transformed_points(pose, self.origin.cpu())
+        origin = position.round() if position.norm() > FAR_FROM_ORIGIN else torch.zeros_like(position)
+        means = self.means.double()
+        means = transformed_points(upload_like(rigid(rotation, position - origin), means), means)
         return replace(
             self,
-            means=self.means @ turn[:3, :3].T.to(self.means),
-            quats=rotate_quaternions(turn[:3, :3], self.quats),
-            origin=turn[:3, :3] @ self.origin,
-            viewpoints=tuple((name, camera.transformed(turn)) for name, camera in self.viewpoints),
+            means=means.float(),
+            quats=rotate_quaternions(rotation, self.quats),
+            origin=origin,
+            viewpoints=tuple((name, camera.transformed(pose)) for name, camera in self.viewpoints),
+            exposure=self.exposure and self.exposure.transformed(pose),
         )
+
+    def in_viewer_axes(self) -> "Gaussians":
+        """From x forward and z up, as in a rig frame, to the axes that viewers assume of a PLY: y down, z forward."""
+        return self.transformed(invert(FACING_FORWARD))
+
+    def baked(self) -> "Gaussians":
+        """For renderers that know no exposure: each Gaussian takes that of the cameras that look its way."""
+        if self.exposure is None:
+            return self
+        offsets = self.means - upload_like(self.exposure.cameras.positions.mean(0) - self.origin, self.means)
+        return replace(self, colors=self.colors * self.exposure.gains_towards(offsets), exposure=None)
 
     def save(
         self,
@@ -138,12 +162,12 @@ class Gaussians:
                 seen = self if cameras is None else self.seen_by(cameras, names)
                 write_page(temporary, self._splats(), seen._page_viewpoints(), path.stem)
             else:
-                (write_ply if suffix == ".ply" else write_spz)(temporary, self._splats())
+                (write_ply if suffix == ".ply" else write_spz)(temporary, self.baked()._splats())
 
     def save_ply(self, path: str | Path) -> None:
         """Write a standard 3DGS PLY, whatever the name ends in."""
         with atomic(Path(path)) as temporary:
-            write_ply(temporary, self._splats())
+            write_ply(temporary, self.baked()._splats())
 
     @staticmethod
     def load(path: str | Path) -> "Gaussians":
@@ -195,7 +219,7 @@ class Reconstruction:
 
     def gaussians(self, part: Part = "all") -> Gaussians:
         parts = {"all": [self.pixel, self.volume, self.shell], "pixel": [self.pixel], "volume": [self.volume]}[part]
-        return Gaussians.cat([own for own in parts if own is not None] or [self.pixel[:0]])
+        return Gaussians.cat([head for head in parts if head is not None] or [self.pixel[:0]])
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Reconstruction":
         volume, shell = (None if part is None else part.map(function) for part in (self.volume, self.shell))

@@ -91,7 +91,7 @@ class VggdModel(SplatfactoModel):
     def gauss_params(self) -> dict[str, Tensor]:  # pyright: ignore[reportIncompatibleVariableOverride]
         """As Splatfacto holds them at SH degree 0."""
         if self._exported is None:
-            gaussians = self._on_stage()
+            gaussians = self._on_stage().baked()
             raw = replace(gaussians.unactivated(), colors=gaussians.colors.logit(eps=1e-6))
             self._exported = {
                 "means": raw.means,

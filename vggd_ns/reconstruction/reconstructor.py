@@ -9,6 +9,7 @@ import torch
 
 from vggd_ns.data.frames import Frame
 from vggd_ns.geometry import Cameras, Gaussians, Reconstruction, Views
+from vggd_ns.geometry.exposure import Exposure
 from vggd_ns.geometry.gaussians import Part
 from vggd_ns.geometry.plausibility import check_points, check_rig
 from vggd_ns.geometry.resizing import rig_aspect
@@ -87,7 +88,7 @@ class Reconstructor:
         )
         viewpoints = [camera.transformed(scene.rig.rig_to_world) for camera in scene.cameras]
         names = images.names if isinstance(images, Frame) else None
-        return scene.rig.to_world(scene.gaussians).seen_by(viewpoints, names)
+        return scene.gaussians.transformed(scene.rig.rig_to_world).seen_by(viewpoints, names)
 
     def scene(
         self,
@@ -156,18 +157,19 @@ class Reconstructor:
         views, reconstruction = self.geometry(capture)
         if capture.photos is not None:
             survey = self.survey(capture, views, reconstruction)
-            return Scene(capture.rig, cameras, add_detail(survey, budget), survey.gains)
+            gaussians = replace(add_detail(survey, budget), exposure=Exposure.of(cameras, survey.gains))
+            return Scene(capture.rig, cameras, gaussians)
         gaussians = without_gaps(reconstruction, views).gaussians(part)
         if views.masks is not None:
             gaussians = gaussians[gaussians.can_show()]
-        return Scene(capture.rig, cameras, gaussians, gaussians.colors.new_ones(len(cameras), 3))
+        return Scene(capture.rig, cameras, gaussians)
 
     @torch.no_grad()
     def geometry(self, capture: Capture) -> tuple[Views, Reconstruction]:
         """What the network saw and what it made, fitted to the capture's LiDAR. Both are in the rig frame."""
         device = self.network.device
         views = Views(capture.views.images, capture.rig.from_world(capture.views.cameras), capture.views.masks)
-        reconstruction = self.network(views)
+        reconstruction = self.network.infer(views)
         views = views.to(device)
         points = capture.points_in_rig(device)
         return views, reconstruction if points is None else fit_to_lidar(reconstruction, views, points)

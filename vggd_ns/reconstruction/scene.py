@@ -16,5 +16,8 @@ class Scene:
     cameras: list[Cameras]
     """The input cameras in the rig frame, at the photos' own sizes."""
     gaussians: Gaussians
-    gains: Float[Tensor, "view 3"]
-    """Each camera's exposure: its photo is about the render times this."""
+
+    @property
+    def gains(self) -> Float[Tensor, "view 3"]:
+        """What a render must be multiplied by to be in each camera's exposure: 1, since `render` applies it."""
+        return self.gaussians.colors.new_ones(len(self.cameras), 3)

@@ -2,7 +2,8 @@
 
 import io
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,7 @@ from torch import Tensor
 from vggd_ns.geometry import Cameras, Gaussians
 from vggd_ns.rendering.cuda.rasterise import rasterise_cuda, require_gsplat
 from vggd_ns.support.errors import VggdError
+from vggd_ns.support.transfers import upload_like
 
 __all__ = ["Render", "render", "require_gsplat"]
 
@@ -50,10 +52,35 @@ class Render:
         return file.getvalue()
 
 
-def render(gaussians: Gaussians, cameras: Cameras) -> Render:
-    """Draw Gaussians on their own device. Differentiable in the Gaussians, and safe to call from any thread."""
+def render(gaussians: Gaussians, cameras: Cameras | Sequence[Cameras]) -> Render:
+    """Draw Gaussians on their own device, each view in the exposure of the recorded cameras that are most like it.
+
+    Differentiable in the Gaussians, and safe to call from any thread.
+    """
+    cameras = _joined(cameras)
     if len(cameras) * cameras.height * cameras.width > MAX_PIXELS:
         raise VggdError(f"{cameras} are over the limit of {MAX_PIXELS:,} pixels a call. Render fewer at a time.")
+    drawn = _rasterise(gaussians, cameras)
+    if gaussians.exposure is None:
+        return drawn
+    gains = upload_like(gaussians.exposure.gains_for(cameras), drawn.rgb)
+    return replace(drawn, rgb=drawn.rgb * gains[..., None, None])
+
+
+def _joined(cameras: Cameras | Sequence[Cameras]) -> Cameras:
+    if isinstance(cameras, Cameras):
+        return cameras
+    if not isinstance(cameras, Sequence) or not cameras or not all(isinstance(item, Cameras) for item in cameras):
+        raise VggdError("`cameras` must be a vggd_ns.Cameras, or a list of one or more.")
+    if len(sizes := {camera.size for camera in cameras}) > 1:
+        raise VggdError(
+            f"The cameras have the sizes {sorted(sizes)}, and a render holds one. "
+            "Render each by itself, or give them one size with `resized`."
+        )
+    return Cameras.cat(cameras)
+
+
+def _rasterise(gaussians: Gaussians, cameras: Cameras) -> Render:
     cameras = cameras.shifted(-gaussians.origin) if gaussians.origin.any() else cameras
     gaussians = gaussians.map(Tensor.float)
     if gaussians.device.type == "cuda":
