@@ -19,8 +19,8 @@ from vggd_ns.data.config import DataConfig
 from vggd_ns.plugin.viewer import lenses
 from vggd_ns.plugin.viewer.panel import Panel
 from vggd_ns.plugin.viewer.photo import Photo
-from vggd_ns.plugin.viewer.reels import open_reels, reels_of_bins
-from vggd_ns.plugin.viewer.stage import Look, Stage
+from vggd_ns.plugin.viewer.sequences import open_sequences, sequences_of_bins
+from vggd_ns.plugin.viewer.state import DisplayOptions, ViewerState
 
 
 def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
@@ -74,7 +74,7 @@ def test_ns_viewer_opens_a_run_of_the_first_release(tiny_dino, tmp_path, monkeyp
         page.choose("Split", "train")
         page.shows("Error:")
         page.enter("Bin", 1)
-        page.shows("A fit")
+        page.shows("trained on this scene")
         wait_for(lambda: "Error:" not in page.text(), "the error to go")
         wait_for(lambda: page.control("Camera").input_value() == "CAM_BACK-end", "the same camera in the new bin")
         wait_for(lambda: page.picture().mean() > 40, "the bin after the damaged one")
@@ -143,17 +143,19 @@ def test_a_wide_lens_shows_each_direction_where_nerfstudios_rays_point(kind):
 
 
 def test_the_photo_is_wiped_over_the_render_in_line_with_it(tiny_run, street):
-    stage = Stage(Reconstructor.load(tiny_run), reels_of_bins(open_data(street)), Look(lidar=False, detail=False))
-    view = stage.moment.views()["CAM_BACK-end"]
-    photo, truth = Photo.of(stage, view), view.frame.images[view.number].permute(1, 2, 0) / 255
-    wiped = photo.over(torch.zeros_like(truth), stage.camera_of(view), share=0.25)
+    state = ViewerState(
+        Reconstructor.load(tiny_run), sequences_of_bins(open_data(street)), DisplayOptions(lidar=False, detail=False)
+    )
+    view = state.sample.views()["CAM_BACK-end"]
+    photo, truth = Photo.of(state, view), view.frame.images[view.number].permute(1, 2, 0) / 255
+    wiped = photo.over(torch.zeros_like(truth), state.camera_of(view), share=0.25)
     torch.testing.assert_close(wiped[:, :32], truth[:, :32], atol=0.01, rtol=0)
-    assert not wiped[:, 32:].any() and "a novel view" in photo.caption and "fit" not in photo.caption
+    assert not wiped[:, 32:].any() and "a novel view" in photo.description and "trained" not in photo.description
 
 
-def test_one_frame_is_a_reel_and_a_frame_past_the_end_is_refused(real_data):
+def test_one_frame_is_a_sequence_and_a_frame_past_the_end_is_refused(real_data):
     data = DataConfig(real_data / "rig" / "transforms.json")
-    (reel,), first = open_reels(data, None, 0)
-    assert first is reel and reel.length == 1 and len(reel.moment_at(0).views()) == 6
+    (sequence,), first = open_sequences(data, None, 0)
+    assert first is sequence and sequence.length == 1 and len(sequence.sample_at(0).views()) == 6
     with pytest.raises(VggdError, match="frames 0 to 0"):
-        open_reels(data, None, 1)
+        open_sequences(data, None, 1)

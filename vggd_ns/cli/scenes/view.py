@@ -41,19 +41,21 @@ def run(
         trust_code: Import a backbone that the model folder names.
     """
     from vggd_ns.data.config import DataConfig
-    from vggd_ns.plugin.viewer.reels import open_reels
-    from vggd_ns.plugin.viewer.stage import Look, Stage
+    from vggd_ns.plugin.viewer.sequences import open_sequences
+    from vggd_ns.plugin.viewer.state import DisplayOptions, ViewerState
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import require_gsplat
     from vggd_ns.support.console import say
 
-    reels, first = open_reels(DataConfig(data, version, masks=masks, cameras=cameras, odd_rig=odd_rig), scene, frame)
+    sequences, first = open_sequences(
+        DataConfig(data, version, masks=masks, cameras=cameras, odd_rig=odd_rig), scene, frame
+    )
     reconstructor = Reconstructor.load(model, device, trust_code=trust_code)
     require_gsplat(reconstructor.network.device)
-    stage = Stage(reconstructor, reels, Look(lidar=not no_lidar, detail=not no_detail))
-    stage.select(first, frame)
+    state = ViewerState(reconstructor, sequences, DisplayOptions(lidar=not no_lidar, detail=not no_detail))
+    state.select(first, frame)
 
-    from vggd_ns.plugin.viewer.alone import open_viewer  # nerfstudio takes ten seconds to import
+    from vggd_ns.plugin.viewer.standalone import open_viewer  # nerfstudio takes ten seconds to import
 
-    say(f"Open {open_viewer(stage, output, host, port)} in a browser. Ctrl-C ends the viewer.")
+    say(f"Open {open_viewer(state, output, host, port)} in a browser. Ctrl-C ends the viewer.")
     threading.Event().wait()

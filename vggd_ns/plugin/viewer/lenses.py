@@ -1,4 +1,4 @@
-"""Drawing for nerfstudio's cameras. Fisheye and equirectangular ones look up the six faces of a cube."""
+"""Drawing for nerfstudio's cameras. Fisheye and equirectangular ones sample a cube map."""
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vggd_ns.geometry import Cameras, Gaussians
 from vggd_ns.geometry.paths import OPENGL_FLIP
+from vggd_ns.geometry.projection import Projection
 from vggd_ns.geometry.rotations import rigid
 from vggd_ns.rendering import Render, render
 from vggd_ns.support.errors import VggdError
@@ -36,25 +37,21 @@ def draw(gaussians: Gaussians, camera: HostCameras) -> Render:
     pixel_angle = float((middle[width // 2] - middle[width // 2 - 1]).norm().clamp(min=2 / _LARGEST_FACE))
     faces = _cube(camera.camera_to_worlds.reshape(3, 4)[:, 3].double().cpu(), max(round(2 / pixel_angle), 16))
 
+    gaussians = gaussians.baked()  # An exposure for each face would show as seams.
     maps = rays.new_zeros(5, height, width)
     nearest_face = (rays @ faces.rotations[:, :, 2].to(rays).T).argmax(-1)
     for number in nearest_face.unique().tolist():
         drawn = render(gaussians, faces[number])
-        seen, along_axis = look_up(torch.cat([drawn.rgb[0], drawn.depth, drawn.alpha]), faces[number], rays, "border")
-        seen[3] /= along_axis.clamp(min=0.1)
-        maps = torch.where(nearest_face == number, seen, maps)
+        projection = project_rays(rays, faces[number])
+        sampled = projection.sample(torch.cat([drawn.rgb[0], drawn.depth, drawn.alpha])[None])[0]
+        sampled[3] /= projection.depth[0]  # From z-depth to the distance along the ray.
+        maps = torch.where(nearest_face == number, sampled, maps)
     return Render(maps[None, :3], maps[None, 3], maps[None, 4])
 
 
-def look_up(
-    maps: Float[Tensor, "channel row column"], camera: Cameras, rays: Float[Tensor, "height width 3"], padding: str
-) -> tuple[Float[Tensor, "channel height width"], Float[Tensor, "height width"]]:
-    """What one camera's maps show along rays from its own place, and the rays' parts along its axis."""
-    at_origin = camera.shifted(-camera.positions[0])
-    pixels, along_axis = at_origin.project(rays.flatten(0, 1))
-    grid = 2 * pixels / pixels.new_tensor([camera.width, camera.height]) - 1
-    seen = F.grid_sample(maps[None], grid.view(1, *rays.shape[:2], 2), padding_mode=padding, align_corners=False)
-    return seen[0], along_axis.view(rays.shape[:2])
+def project_rays(rays: Float[Tensor, "height width 3"], camera: Cameras) -> Projection:
+    """Of rays that start at the camera's centre."""
+    return Projection.of(rays[None], camera.shifted(-camera.positions[0]))
 
 
 def _cube(position: Float[Tensor, "3"], side: int) -> Cameras:

@@ -15,8 +15,8 @@ from torch import Tensor
 from vggd_ns.data.records import Box
 from vggd_ns.geometry.rotations import invert, matrix_to_quaternion, transformed_points
 from vggd_ns.pictures.sheets import color_depth, to_pixels
-from vggd_ns.plugin.viewer.seat import UNITS, field_of_view
-from vggd_ns.plugin.viewer.stage import Stage
+from vggd_ns.plugin.viewer.camera_lock import UNITS, field_of_view
+from vggd_ns.plugin.viewer.state import ViewerState
 
 _FRUSTUM, _POINT, _LINE = 0.1, 0.05, 0.03
 """Sizes in metres."""
@@ -38,9 +38,9 @@ def _edges(box: Box) -> Float[Tensor, "point 3"]:
 
 
 class Overlays:
-    def __init__(self, scene: Any, stage: Stage, choose_camera: Callable[[str], None]) -> None:
+    def __init__(self, scene: Any, state: ViewerState, choose_camera: Callable[[str], None]) -> None:
         self._scene = scene
-        self._stage = stage
+        self._state = state
         self._choose_camera = choose_camera
         self._nodes: list[Any] = []
 
@@ -49,8 +49,8 @@ class Overlays:
             self._nodes.pop().remove()
 
     def draw_cameras(self, seat: str | None) -> None:
-        views = self._stage.moment.views()
-        cameras = {name: self._stage.camera_of(view) for name, view in views.items()}
+        views = self._state.sample.views()
+        cameras = {name: self._state.camera_of(view) for name, view in views.items()}
         for number, (name, camera) in enumerate(cameras.items()):
             if seat in cameras and (camera.positions - cameras[seat].positions).norm() < _CLEARANCE:
                 continue
@@ -70,21 +70,21 @@ class Overlays:
         self._choose_camera(name)
 
     def draw_points(self) -> None:
-        points = self._stage.moment.context.points
+        points = self._state.sample.context.points
         if points is not None and len(points):
             points = self._in_rig_frame(points[:: math.ceil(len(points) / _MOST_POINTS)])
             colors = to_pixels(color_depth(points.norm(dim=1)[None, None]))[0, 0]
             self._add_points("points", points, colors, _POINT)
 
     def draw_boxes(self) -> None:
-        if boxes := self._stage.moment.context.boxes:
+        if boxes := self._state.sample.context.boxes:
             edges = [_edges(box) for box in boxes]
             colors = _CATEGORIES[[zlib.crc32(box.category.encode()) % len(_CATEGORIES) for box in boxes]]
             points = self._in_rig_frame(torch.cat(edges))
             self._add_points("boxes", points, colors.repeat([len(own) for own in edges], axis=0), _LINE)
 
     def _in_rig_frame(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "point 3"]:
-        world_to_rig = invert(self._stage.scene().rig.rig_to_world).to(points)
+        world_to_rig = invert(self._state.scene().rig.rig_to_world).to(points)
         return transformed_points(world_to_rig, points).float()
 
     def _add_points(

@@ -16,13 +16,13 @@ from torch import Tensor
 
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.gaussians import Part
-from vggd_ns.plugin.viewer import trimming
+from vggd_ns.plugin.viewer import stock_controls
+from vggd_ns.plugin.viewer.camera_lock import CameraLock
 from vggd_ns.plugin.viewer.overlays import Overlays
-from vggd_ns.plugin.viewer.painter import Painter
 from vggd_ns.plugin.viewer.photo import Photo
-from vggd_ns.plugin.viewer.reels import UNSPLIT, Reel
-from vggd_ns.plugin.viewer.seat import Seat
-from vggd_ns.plugin.viewer.stage import Look, Stage
+from vggd_ns.plugin.viewer.render_thread import RenderThread
+from vggd_ns.plugin.viewer.sequences import UNSPLIT, FrameSequence
+from vggd_ns.plugin.viewer.state import DisplayOptions, ViewerState
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import safe_name
 
@@ -40,9 +40,9 @@ def as_text(text: str) -> str:
 class Panel(ViewerControl):
     """nerfstudio finds this on the model and calls `_setup`. Colour, depth or opacity is its own Output type."""
 
-    def __init__(self, stage: Stage, exports: Path) -> None:
+    def __init__(self, state: ViewerState, exports: Path) -> None:
         self.is_open = False
-        self._stage = stage
+        self._state = state
         self._exports = exports
         self._changing = threading.RLock()
         self._slider: Any = None
@@ -53,11 +53,11 @@ class Panel(ViewerControl):
     def _setup(self, viewer: Any) -> None:
         super()._setup(viewer)
         self.is_open = True
-        trimming.fit_controls(viewer)
+        stock_controls.adapt_controls(viewer)
         if viewer.trainer is None:
             self.end_training()
-        self._seat = Seat(self.viser_server, self._follow)
-        self._overlays = Overlays(self.viser_server.scene, self._stage, self._choose_camera)
+        self._seat = CameraLock(self.viser_server, self._follow)
+        self._overlays = Overlays(self.viser_server.scene, self._state, self._choose_camera)
         self._add_controls()
         self.viser_server.on_client_connect(self._welcome)
         self._guarded(self._refresh)
@@ -65,25 +65,27 @@ class Panel(ViewerControl):
 
     def end_training(self) -> None:
         if self.is_open:
-            trimming.hide_training_controls(self.viewer)
+            stock_controls.hide_training_controls(self.viewer)
 
     def _add_controls(self) -> None:
-        gui, look = self.viser_server.gui, self._stage.look
-        self._reel, position = self._stage.place
-        splits = list(dict.fromkeys(reel.split for reel in self._stage.reels))
+        gui, options = self.viser_server.gui, self._state.options
+        self._sequence, position = self._state.selection
+        splits = list(dict.fromkeys(sequence.split for sequence in self._state.sequences))
         self._folder = gui.add_folder("VGGD", order=-1)
         with self._folder:
-            self._split: Any = gui.add_dropdown("Split", splits, self._reel.split, visible=len(splits) > 1, order=0)
-            self._scene: Any = gui.add_dropdown("Scene", list(self._reels_of_split()), self._reel.scene, order=1)
+            self._split: Any = gui.add_dropdown("Split", splits, self._sequence.split, visible=len(splits) > 1, order=0)
+            self._scene: Any = gui.add_dropdown(
+                "Scene", list(self._sequences_of_split()), self._sequence.scene, order=1
+            )
             self._play = gui.add_checkbox("Play", False, hint="Leaves out detail while it plays", order=3)
             self._status = gui.add_markdown("", order=4)
             self._error = gui.add_markdown("", visible=False, order=5)
             self._camera: Any = gui.add_dropdown("Camera", ["", FREE], order=6)
             self._comparison = gui.add_markdown("", image_root=Path(), order=7)
             self._wipe = gui.add_slider("Photo", 0, 100, 1, 0, hint="Lay the photo over this % of the view", order=8)
-            self._lidar = gui.add_checkbox("Fit to LiDAR", look.lidar, order=9)
-            self._detail = gui.add_checkbox("Detail", look.detail, order=10)
-            self._part: Any = gui.add_dropdown("Gaussians", get_args(Part), look.part, order=11)
+            self._lidar = gui.add_checkbox("Fit to LiDAR", options.lidar, order=9)
+            self._detail = gui.add_checkbox("Detail", options.detail, order=10)
+            self._part: Any = gui.add_dropdown("Gaussians", get_args(Part), options.part, order=11)
             self._cameras = gui.add_checkbox("Show cameras", False, order=12)
             self._points = gui.add_checkbox("Show LiDAR", False, order=13)
             self._boxes = gui.add_checkbox("Show boxes", False, order=14)
@@ -104,8 +106,8 @@ class Panel(ViewerControl):
         """A slider's range cannot change, so each scene gets a new slider."""
         if self._slider is not None:
             self._slider.remove()
-        last = self._reel.length - 1
-        label = "Frame" if self._reel.split == UNSPLIT else "Bin"
+        last = self._sequence.length - 1
+        label = "Frame" if self._sequence.split == UNSPLIT else "Bin"
         with self._folder:
             gui = self.viser_server.gui
             self._slider = gui.add_slider(label, 0, max(last, 1), 1, position, visible=last > 0, order=2)
@@ -138,36 +140,36 @@ class Panel(ViewerControl):
         """Neither training nor a render runs meanwhile."""
         return self.viewer.train_lock or nullcontext()
 
-    def _reels_of_split(self) -> dict[str, Reel]:
-        return {reel.scene: reel for reel in self._stage.reels if reel.split == self._split.value}
+    def _sequences_of_split(self) -> dict[str, FrameSequence]:
+        return {sequence.scene: sequence for sequence in self._state.sequences if sequence.split == self._split.value}
 
     def _refresh(self) -> None:
-        """Bring the stage in line with the controls."""
-        reels = self._reels_of_split()
-        if self._split.value != self._reel.split:
-            self._scene.options = list(reels)
-        if reels[self._scene.value] is not self._reel:
-            self._reel = reels[self._scene.value]
+        """Bring the state in line with the controls."""
+        sequences = self._sequences_of_split()
+        if self._split.value != self._sequence.split:
+            self._scene.options = list(sequences)
+        if sequences[self._scene.value] is not self._sequence:
+            self._sequence = sequences[self._scene.value]
             self._add_slider(0)
-        position = min(int(self._slider.value), self._reel.length - 1)
-        self._status.content = as_text(f"{self._reel.name_at(position)}: working")
+        position = min(int(self._slider.value), self._sequence.length - 1)
+        self._status.content = as_text(f"{self._sequence.name_at(position)}: working")
         self._clear_error()
         self._photo = None
         try:
             with self._paused():
-                self._stage.select(self._reel, position)
-                self._stage.look = Look(
+                self._state.select(self._sequence, position)
+                self._state.options = DisplayOptions(
                     self._lidar.value, self._detail.value and not self._play.value, self._part.value
                 )
-                description = self._stage.describe()  # Here, so that the viewer does not take it for a slow render.
+                description = self._state.describe()  # Here, so that the viewer does not take it for a slow render.
         except Exception:
-            self._status.content = as_text(f"{self._reel.name_at(position)}: not shown")
+            self._status.content = as_text(f"{self._sequence.name_at(position)}: not shown")
             self._comparison.visible = False
             self._overlays.clear()
             raise
         self._clear_error()  # The last frame's may have been reported meanwhile, by another thread.
-        self._lidar.disabled = self._points.disabled = self._stage.moment.context.sweep is None
-        self._camera.options = [*self._stage.moment.views(), FREE]
+        self._lidar.disabled = self._points.disabled = self._state.sample.context.sweep is None
+        self._camera.options = [*self._state.sample.views(), FREE]
         self._change_seat()
         self._status.content = as_text(description)
 
@@ -176,17 +178,19 @@ class Panel(ViewerControl):
         self._failure = None
 
     def _change_seat(self) -> None:
-        view = self._stage.moment.views().get(self._camera.value)
+        view = self._state.sample.views().get(self._camera.value)
         self._photo = None
         self._seat.is_taken = view is not None
         if view is not None:
             self._last_camera = self._camera.value
             with self._paused():
-                camera = self._stage.camera_of(view)
+                camera = self._state.camera_of(view)
             self._seat.take(camera)
             with self._paused():
-                self._photo = Photo.of(self._stage, view)
-            self._comparison.content = f"{self._photo.thumbnail()}\n\n{as_text(self._photo.caption)}"
+                self._photo = Photo.of(self._state, view)
+            self._comparison.content = (
+                f"{self._photo.thumbnail()}\n\n{as_text(self._photo.caption(self._state.scene().gaussians))}"
+            )
         self._comparison.visible = self._wipe.visible = view is not None
         self._draw_overlays()
         self.viewer._trigger_rerender()
@@ -213,11 +217,11 @@ class Panel(ViewerControl):
 
     def _welcome(self, client: Any) -> None:
         """viser holds a lock here that the other handlers need, so this takes none of ours."""
-        Painter(self.viewer, client, self._retouch, self._report).take_over()
-        trimming.prefix_commands(client, self._stage.environment)
+        RenderThread(self.viewer, client, self._postprocess, self._report).take_over()
+        stock_controls.prefix_commands(client, self._state.environment)
         self._seat.welcome(client)
 
-    def _retouch(self, client: Any, rgb: Tensor, camera: Cameras) -> Tensor:
+    def _postprocess(self, client: Any, rgb: Tensor, camera: Cameras) -> Tensor:
         photo, share = self._photo, self._wipe.value / 100
         return photo.over(rgb, camera, share) if photo is not None and share and self._seat.holds(client) else rgb
 
@@ -228,15 +232,15 @@ class Panel(ViewerControl):
                 self._guarded(self._advance)
 
     def _advance(self) -> None:
-        self._slider.value = (int(self._slider.value) + 1) % self._reel.length
+        self._slider.value = (int(self._slider.value) + 1) % self._sequence.length
         self._refresh()
 
     def _save(self, suffix: str) -> None:
-        stem = f"{safe_name(self._stage.moment.name)}-{self._stage.look.part}"
+        stem = f"{safe_name(self._state.sample.name)}-{self._state.options.part}"
         paths = (self._exports.absolute() / f"{stem}-{number}.{suffix}" for number in itertools.count(1))
         path = next(path for path in paths if not path.exists())
         with self._paused():
-            scene = self._stage.scene()
-        scene.gaussians.save(path, scene.cameras, self._stage.moment.context.names)
+            scene = self._state.scene()
+        scene.gaussians.save(path, scene.cameras, self._state.sample.context.names)
         self._saved.content = as_text(f"Saved {path}")
         self._saved.visible = True

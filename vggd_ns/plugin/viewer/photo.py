@@ -1,20 +1,20 @@
-"""The photo of the camera that the user looks through: its score, its thumbnail, and a wipe over the render."""
+"""The photo of the camera that the user looks through: its PSNR, its thumbnail, and its overlay on the render."""
 
 import base64
 import io
 from dataclasses import dataclass, replace
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from PIL import Image
 from torch import Tensor
 
-from vggd_ns.geometry import Cameras
+from vggd_ns.geometry import Cameras, Gaussians
 from vggd_ns.metrics.scores import psnr
 from vggd_ns.pictures.sheets import to_pixels
-from vggd_ns.plugin.viewer.lenses import look_up
-from vggd_ns.plugin.viewer.reels import View
-from vggd_ns.plugin.viewer.stage import Stage
+from vggd_ns.plugin.viewer.lenses import project_rays
+from vggd_ns.plugin.viewer.sequences import View
+from vggd_ns.plugin.viewer.state import ViewerState
 from vggd_ns.rendering import render
 
 _LONGEST_SIDE = 1024
@@ -23,34 +23,32 @@ _THUMBNAIL = 320
 
 @dataclass(frozen=True, eq=False)
 class Photo:
-    image: Float[Tensor, "3 height width"]
+    image: Float[Tensor, "1 3 height width"]
+    valid: Bool[Tensor, "1 height width"]
     camera: Cameras
-    gain: Float[Tensor, "3 1 1"]
-    """From the scene's exposure to this camera's."""
-    caption: str
+    """In the scene's rig frame."""
+    description: str
 
     @staticmethod
-    @torch.no_grad()
-    def of(stage: Stage, view: View) -> "Photo":
-        scene = stage.scene()
+    def of(state: ViewerState, view: View) -> "Photo":
+        scene = state.scene()
         device = scene.gaussians.device
-        alone = replace(view.frame, shots=[view.frame.shots[view.number]]).reduced(_LONGEST_SIDE)
-        camera = scene.rig.from_world(alone.cameras[0])
-        image = alone.images[0][None].to(device) / 255
-        kept = torch.ones(camera.size, dtype=torch.bool) if alone.masks[0] is None else alone.masks[0]
-        gain = scene.gains[view.number].to(device)[:, None, None]
-        drawn = (render(scene.gaussians, camera).rgb * gain).clamp(0, 1)
-        decibels = float(psnr(drawn, image, kept[None].to(device)))
+        frame = replace(view.frame, shots=[view.frame.shots[view.number]]).reduced(_LONGEST_SIDE)
+        camera = scene.rig.from_world(frame.cameras[0])
+        valid = torch.ones(camera.size, dtype=torch.bool) if frame.masks[0] is None else frame.masks[0]
+        description = "an input view." if view.is_input else "a novel view."
+        if state.is_training_sample():
+            description += " The model was trained on this scene."
+        return Photo(frame.images[0][None].to(device) / 255, valid[None].to(device), camera, description)
 
-        kind = "an input view" if view.is_input else "a novel view"
-        fit = " A fit: the model trained on this scene." if stage.is_fit() else ""
-        return Photo(
-            image[0], camera, gain, f"PSNR {decibels:.1f} dB at {camera.height} x {camera.width}, {kind}.{fit}"
-        )
+    @torch.no_grad()
+    def caption(self, gaussians: Gaussians) -> str:
+        decibels = float(psnr(render(gaussians, self.camera).rgb.clamp(0, 1), self.image, self.valid))
+        return f"PSNR {decibels:.1f} dB at {self.camera.height} x {self.camera.width}, {self.description}"
 
     def thumbnail(self) -> str:
         """As Markdown."""
-        picture = Image.fromarray(to_pixels(self.image[None])[0])
+        picture = Image.fromarray(to_pixels(self.image)[0])
         file = io.BytesIO()
         picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
         picture.save(file, "JPEG", quality=85)
@@ -59,9 +57,8 @@ class Photo:
     def over(
         self, rgb: Float[Tensor, "height width 3"], viewer: Cameras, share: float
     ) -> Float[Tensor, "height width 3"]:
-        """Laid over the left `share` of a render that was drawn from the photo's own place."""
-        seen, _ = look_up(self.image, self.camera, viewer.rays()[0].to(rgb.device), "zeros")
-        wiped = (rgb * self.gain.flatten()).clamp(0, 1)
-        edge = round(share * viewer.width)
-        wiped[:, :edge] = seen.permute(1, 2, 0)[:, :edge]
-        return wiped
+        """Laid over the left `share` of a render from the photo's position. Outside the photo, the render stays."""
+        projection = project_rays(viewer.rays()[0].to(rgb.device), self.camera)
+        is_left = torch.arange(viewer.width, device=rgb.device) < round(share * viewer.width)
+        photo = projection.sample(self.image)[0].permute(1, 2, 0)
+        return torch.where((projection.inside[0] & is_left)[..., None], photo, rgb)

@@ -11,25 +11,25 @@ from nerfstudio.viewer_legacy.server.viewer_utils import IOChangeException
 from torch import Tensor
 
 from vggd_ns.geometry import Cameras
+from vggd_ns.plugin.viewer.camera_lock import UNITS
 from vggd_ns.plugin.viewer.lenses import pinhole
-from vggd_ns.plugin.viewer.seat import UNITS
 
 OUTPUTS = ["rgb", "accumulation", "depth"]
 """Split Screen opens with the last."""
 
 
-class Painter(RenderStateMachine):
+class RenderThread(RenderStateMachine):
     def __init__(
         self,
         viewer: Any,
         client: Any,
-        retouch: Callable[[Any, Tensor, Cameras], Tensor],
+        postprocess: Callable[[Any, Tensor, Cameras], Tensor],
         report: Callable[[Exception], None],
     ) -> None:
-        """`retouch` may change a client's picture, and `report` hears of a frame that failed."""
+        """`postprocess` may change a client's picture, and `report` hears of a frame that failed."""
         super().__init__(viewer, UNITS, client)
         self.target_fps = 15  # Its 30 would shrink a moving picture to a smudge on a CPU.
-        self._retouch = retouch
+        self._postprocess = postprocess
         self._report = report
 
     def take_over(self) -> None:
@@ -49,7 +49,7 @@ class Painter(RenderStateMachine):
             if camera_state.camera_type == CameraType.PERSPECTIVE:
                 height, width, _ = outputs["rgb"].shape
                 camera = pinhole(get_camera(camera_state, height, width))
-                outputs["rgb"] = self._retouch(self.client, outputs["rgb"], camera)
+                outputs["rgb"] = self._postprocess(self.client, outputs["rgb"], camera)
         except Exception as error:
             self._fail(error)
             raise IOChangeException from None  # The loop goes on to the next frame.

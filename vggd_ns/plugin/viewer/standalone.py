@@ -10,17 +10,17 @@ from nerfstudio.utils import writer
 from nerfstudio.viewer.viewer import Viewer
 
 from vggd_ns.plugin.model import VggdModel, VggdModelConfig
-from vggd_ns.plugin.viewer import trimming
-from vggd_ns.plugin.viewer.stage import Stage
+from vggd_ns.plugin.viewer import stock_controls
+from vggd_ns.plugin.viewer.state import ViewerState
 
 
-def open_viewer(stage: Stage, exports: Path, host: str, port: int | None) -> str:
+def open_viewer(state: ViewerState, exports: Path, host: str, port: int | None) -> str:
     """Serve it from threads of its own, and return its address."""
-    model = VggdModel(VggdModelConfig(), stage, exports)
+    model = VggdModel(VggdModelConfig(), state, exports)
     pipeline: Any = SimpleNamespace(model=model, datamanager=SimpleNamespace(includes_time=False))
     # Its render thread keeps its speed in the writer's buffer.
     writer.setup_local_writer(LoggingConfig(local_writer=LocalWriterConfig(enable=False)), max_iter=1)
     config = ViewerConfig(websocket_host=host, websocket_port=port)
     viewer = Viewer(config, Path(config.relative_log_filename), Path(), pipeline, train_lock=threading.Lock())
-    trimming.remove_command_tabs(viewer)
+    stock_controls.remove_command_tabs(viewer)
     return f"http://{host}:{viewer.viser_server.get_port()}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import viser
 
-from vggd_ns.plugin.viewer.painter import OUTPUTS
+from vggd_ns.plugin.viewer.render_thread import OUTPUTS
 
 _CROP_CENTRE, _CROP_SIZE = (0.0, 0.0, 1.0), (40.0, 20.0, 8.0)
 """Metres. nerfstudio's box, a metre wide, holds only the air above the car's roof."""
@@ -15,7 +15,7 @@ _NARROW_PANEL = ".mantine-Paper-root[style*='fixed'] {opacity: 0.97; max-height:
 """In a narrow window the panel lies over the scene. If it is opaque, Chromium may leave out all that is behind it."""
 
 
-def fit_controls(viewer: Any) -> None:
+def adapt_controls(viewer: Any) -> None:
     viewer.config.max_num_display_images = 0  # Its own frustums are a centimetre wide, and of another bin.
     viewer.hide_images.visible = False
     viewer.viser_server.gui.add_markdown(f"<style>{{{json.dumps(_NARROW_PANEL)}}}</style>")

@@ -21,7 +21,7 @@ def field_of_view(camera: Cameras) -> float:
     return 2 * math.atan(camera.height / 2 / float(camera.focal[0, 1]))
 
 
-class Seat:
+class CameraLock:
     def __init__(self, server: Any, on_change: Callable[[Any], None]) -> None:
         """`on_change` hears of a client that has left the camera, or is back at it."""
         self._server = server
