@@ -1,62 +1,130 @@
-"""What a GPU would be asked to do at the paper's size in bfloat16, counted on shape-only tensors. It needs no GPU.
+"""What a GPU would be asked to do, counted on a simulated one. It needs no GPU.
 
-python benchmarks/counts.py [--json]
+python benchmarks/counts.py [JOB ...] [--data pandaset] [--json]
 
-A reconstruction is the public call on six 1600 x 900 images with detail=False. A training bin is a whole step of one
-bin, from the CPU to AdamW. "Moved" adds the bytes of each operation's inputs and outputs, views aside. A wait is a
-point at which the CPU stops until the GPU has finished its queue. gsplat's and Triton's kernels count by their shapes.
+reconstruction  The public call on six 1600 x 900 images with detail=False, at the paper's size, on shape-only tensors.
+training_bin    A quarter of a step of four bins at the paper's size, from the CPU to AdamW, on shape-only tensors.
+frame           `reconstructor(frame)` with the bundled model, LiDAR and detail. Its arithmetic is really done.
+
+Each job is counted on its third call, when its rig is known and its CUDA graphs are captured. An operation is about a
+kernel; views are none. A launch is an operation or a whole CUDA graph that the host starts. At a host sync the CPU
+stops until the GPU has finished its queue. "Moved" adds the bytes of each operation's inputs and outputs, and "peak" is
+the most that tensors hold at once. gsplat's and Triton's kernels count by their shapes.
 """
 
 import argparse
+import gc
 import json
 import os
 import tempfile
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import paper
-from simulated import CUDA, Account, SimulatedCard
+import torch
+from simulated import CUDA, SimulatedGpu
 
+from vggd_ns import Reconstructor, open_drives
 from vggd_ns.network.heads import sampling
+from vggd_ns.synthetic import write_streets
+
+_BINS_PER_STEP = 4
+_COLUMNS = {
+    "teraflops": "TFLOP",
+    "billion_exponentials": "Exponentials, billions",
+    "gigabytes_moved": "GB moved",
+    "peak_gigabytes": "Peak GB",
+    "operations": "Operations",
+    "launches": "Launches",
+    "host_syncs": "Host syncs",
+    "host_copies": "Host copies",
+}
+Summary = dict[str, Any]
 
 
-def count(folder: Path) -> dict[str, Account]:
-    paper.write_files(folder)
-    inputs = paper.read_inputs(folder, small=False)
-    sampling._fused_on[CUDA.index] = True
-    with SimulatedCard(shapes_only=True) as card:
-        network = paper.network_on(CUDA, small=False)
-        learner = paper.learner_of(network, folder, small=False)
-        card.take_account()
-        paper.reconstructor_of(network, small=False)(inputs.images, inputs.cameras, detail=False)
-        reconstruction = card.take_account()
-        learner.step(0, [inputs.bin])
-        return {"reconstruction": reconstruction, "training_bin": card.take_account()}
+def count(gpu: SimulatedGpu, job: Callable[[], object], repeats: int = 1) -> Summary:
+    """For each of the `repeats` that the job holds."""
+    gc.collect()
+    torch.cuda.reset_peak_memory_stats()
+    for _ in range(3):
+        gpu.take_account()
+        job()
+    account = gpu.take_account()
 
+    def each(counter: Counter[str], unit: float = 1) -> dict[str, float]:
+        return {name: round(value / unit / repeats, 2) for name, value in counter.most_common()}
 
-def summary(account: Account) -> dict[str, object]:
     return {
-        "teraflops": round(account.flops / 1e12, 2),
-        "gigabytes_moved": round(account.moved.total() / 1e9, 1),
-        "operations": account.operations,
-        "waits": account.waits.total(),
-        "waits_by_line": dict(account.waits),
-        "gigabytes_by_operation": {name: round(size / 1e9, 2) for name, size in account.moved.most_common()},
+        "teraflops": round(account.flops / 1e12 / repeats, 2),
+        "billion_exponentials": round(account.exponentials / 1e9 / repeats, 1),
+        "gigabytes_moved": round(account.moved.total() / 1e9 / repeats, 1),
+        "peak_gigabytes": round(torch.cuda.max_memory_allocated() / 1e9, 1),
+        "operations": round(account.operations.total() / repeats),
+        "launches": round(account.launches / repeats),
+        "host_syncs": round(account.syncs.total() / repeats),
+        "host_copies": round(account.host_copies / repeats),
+        "host_syncs_by_line": each(account.syncs),
+        "operations_by_file": each(account.operations),
+        "gigabytes_by_operation": each(account.moved, 1e9),
     }
 
 
+def reconstruction(gpu: SimulatedGpu, folder: Path, data: Path | None) -> Summary:
+    inputs = paper.read_inputs(folder, small=False)
+    with gpu:
+        reconstructor = paper.reconstructor_of(paper.network_on(CUDA, small=False), small=False)
+        return count(gpu, lambda: reconstructor(inputs.images, inputs.cameras, detail=False))
+
+
+def training_bin(gpu: SimulatedGpu, folder: Path, data: Path | None) -> Summary:
+    bins = [paper.read_inputs(folder, small=False).bin] * _BINS_PER_STEP
+    with gpu:
+        learner = paper.learner_of(paper.network_on(CUDA, small=False), folder, small=False)
+        learner.config.bins_per_step = len(bins)
+        return count(gpu, lambda: learner.step(0, bins), len(bins))
+
+
+def frame(gpu: SimulatedGpu, folder: Path, data: Path | None) -> Summary:
+    if data is None:
+        data = folder / "larger-street"
+        write_streets(data, scenes=1, frames=2, size=(180, 320))
+    drives = open_drives(data)
+    drive = drives[next(iter(drives))]
+    with gpu:
+        reconstructor = Reconstructor.load(device=CUDA)
+        return count(gpu, lambda: reconstructor(drive[len(drive) // 2]))
+
+
 def main() -> None:
+    jobs = {job.__name__: job for job in (reconstruction, training_bin, frame)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--json", action="store_true", help="also gives the waits by line and the bytes by operation")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="by default all")
+    parser.add_argument(
+        "--data", type=Path, help="`frame` takes its first drive's middle; by default a generated street"
+    )
+    parser.add_argument("--json", action="store_true", help="also the host syncs by line and the operations by file")
     args = parser.parse_args()
+    if unknown := set(args.jobs) - set(jobs):
+        parser.error(f"There is no job {unknown.pop()}. Choose from {', '.join(jobs)}.")
+
+    results = {}
+    gpu = SimulatedGpu(shapes_only=True)
+    sampling._fused_on[CUDA.index] = True
     with tempfile.TemporaryDirectory() as folder:
         os.environ["VGGD_HOME"] = folder
-        results = {name: summary(account) for name, account in count(Path(folder)).items()}
+        if args.jobs != ["frame"]:
+            paper.write_files(Path(folder))
+        for name in args.jobs or jobs:
+            gpu.shapes_only = name != "frame"
+            results[name] = jobs[name](gpu, Path(folder), args.data)
     if args.json:
         print(json.dumps(results, indent=2))
         return
-    print("| Job | TFLOP | GB moved | Operations | Waits |\n|---|---|---|---|---|")
-    for name, own in results.items():
-        print(f"| {name} | {own['teraflops']} | {own['gigabytes_moved']} | {own['operations']:,} | {own['waits']} |")
+    print(f"| Job | {' | '.join(_COLUMNS.values())} |\n{'|---' * (1 + len(_COLUMNS))}|")
+    for name, summary in results.items():
+        print(f"| {name} | {' | '.join(f'{summary[column]:,}' for column in _COLUMNS)} |")
 
 
 if __name__ == "__main__":

@@ -50,11 +50,11 @@ def test_steps_and_reconstructions_keep_their_tensors_on_a_simulated_card():
 
 @simulated
 def test_the_papers_size_keeps_within_its_waits_and_bytes():
-    counts = json.loads(python("benchmarks/counts.py", "--json"))
+    counts = json.loads(python("benchmarks/counts.py", "reconstruction", "training_bin", "--json"))
     for name, teraflops, waits, gigabytes in (("reconstruction", 17.9, 2, 80), ("training_bin", 50, 12, 250)):
         own = counts[name]
         assert own["teraflops"] == pytest.approx(teraflops, rel=0.05)
-        assert 1 <= own["waits"] <= waits, own["waits_by_line"]
+        assert 1 <= own["host_syncs"] <= waits, own["host_syncs_by_line"]
         assert own["gigabytes_moved"] <= gigabytes
         assert "native_group_norm" not in own["gigabytes_by_operation"]
 
