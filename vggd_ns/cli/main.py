@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 
 from vggd_ns.support.errors import VggdError, exit_on_user_error, suggest
+from vggd_ns.support.interrupts import exit_on_interrupt
 
 COMMANDS = {
     "reconstruct": ("scenes", "one frame to a PLY, a web page, a preview and a fly-through"),
@@ -23,6 +24,7 @@ COMMANDS = {
 
 
 @exit_on_user_error()
+@exit_on_interrupt()
 def main(arguments: list[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
@@ -33,12 +35,9 @@ def main(arguments: list[str] | None = None) -> None:
         raise VggdError(f"There is no command {name!r}. {suggest(name, COMMANDS)}")
     folder, _ = COMMANDS[name]
     command = import_module(f"vggd_ns.cli.{folder}.{name}")
-    try:
-        if name == "train":  # Its flags are ns-train's.
-            command.run(rest)
-        else:
-            import tyro
+    if name == "train":  # Its flags are ns-train's.
+        command.run(rest)
+    else:
+        import tyro
 
-            tyro.cli(command.run, args=rest, prog=f"vggd {name}", config=(tyro.conf.FlagCreatePairsOff,))
-    except KeyboardInterrupt:
-        raise SystemExit(130) from None
+        tyro.cli(command.run, args=rest, prog=f"vggd {name}", config=(tyro.conf.FlagCreatePairsOff,))
