@@ -1,12 +1,17 @@
+import errno
 import json
+import shlex
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from tests.runs.stored import unpack
+from tests.tiny import vggd
 from vggd_ns import Cameras, open_drives
 from vggd_ns.cli.scenes import export
+from vggd_ns.export.handoff import training_commands
 from vggd_ns.support.errors import VggdError
 from vggd_ns.synthetic import Street
 
@@ -65,3 +70,48 @@ def test_a_users_own_images_are_never_replaced(street, tmp_path):
     (tmp_path / "images").mkdir()
     with pytest.raises(VggdError, match="never replaced"):
         export.run(street, tmp_path, overwrite=True)
+
+
+def test_overwriting_an_export_of_any_release_keeps_what_the_user_added(tiny_dino, tmp_path, monkeypatch):
+    stored = unpack(tmp_path, tiny_dino, monkeypatch, format=2)
+    output = stored / "exported"
+    (output / "masks").mkdir(exist_ok=True)
+    added = [output / "masks/moving-car.png", output / "images/CAM_FRONT_000099.jpg"]
+    for path in added:
+        path.write_text("mine")
+    for every, frames in ((6, {"00", "06", "12"}), (7, {"00", "07"})):
+        flags = ("--every", every, "--max-points", 1000, "--overwrite")
+        vggd("export", "--model", stored / "run", "--data", stored / "street", "--output", output, *flags)
+        assert {path.stem[-2:] for path in output.glob("images/*")} == {*frames, "99"}
+        assert all(path.read_text() == "mine" for path in added) and not (output / "vggd-set-aside").exists()
+
+
+def test_a_cut_photo_costs_its_frame_and_is_named(tiny_run, own_street, tmp_path, capsys):
+    photo = open_drives(own_street)["street-1"][6].shots[0].path  # Of the held-out frame, which is only copied.
+    photo.write_bytes(photo.read_bytes()[:1500])
+    flags = ("--every", 2, "--hold-out", 2, "--cameras", "CAM_FRONT")
+    vggd("export", "--model", tiny_run, "--data", own_street, "--output", tmp_path / "out", *flags)
+    assert {path.stem[-1] for path in tmp_path.glob("out/images/*")} == {*"0248"}
+    assert photo.name in capsys.readouterr().err
+
+
+def test_a_limit_on_file_size_is_a_plain_error(tiny_run, street, tmp_path, monkeypatch):
+    def too_large(*_):
+        raise OSError(errno.EFBIG, "File too large")
+
+    monkeypatch.setattr("shutil.copyfile", too_large)
+    with pytest.raises(SystemExit, match="File too large"):
+        vggd("export", "--model", tiny_run, "--data", street, "--output", tmp_path, "--cameras", "CAM_FRONT")
+
+
+@pytest.mark.parametrize("extent", [4, 80, 600])
+def test_the_printed_commands_see_from_half_a_metre_on(extent, tmp_path):
+    import tyro
+    from nerfstudio.configs.method_configs import all_methods
+
+    for command in training_commands(tmp_path, extent):
+        _, method, *flags = shlex.split(command)
+        markers = (tyro.conf.SuppressFixed, tyro.conf.FlagConversionOff)
+        config = tyro.cli(type(all_methods[method]), default=all_methods[method], args=flags, config=markers)
+        near = getattr(config.pipeline.model, "near_plane", 0.01)
+        assert near * extent / config.pipeline.datamanager.dataparser.scale_factor < 0.51

@@ -84,6 +84,14 @@ def test_a_stopped_evaluation_goes_on_and_never_mixes(model, street, tmp_path):
     assert benchmark().remaining() == everything
 
 
+def test_a_stopped_evaluation_scores_again_a_bin_whose_photo_has_changed(model, own_street, tmp_path):
+    dataset = open_data(own_street)
+    Benchmark(model, dataset, tmp_path, 3).score([0, 4])
+    photo, other = (dataset.source.val.frames_of(0)[0].shots[view].path for view in (0, 1))
+    photo.write_bytes(other.read_bytes())
+    assert Benchmark(model, open_data(own_street), tmp_path, 3).remaining() == [0, 1, 2, 3]
+
+
 def test_bad_bins_are_counted_beside_the_scores(model, own_street, tmp_path):
     dataset = open_data(own_street)
     path = dataset.source.val.frames_of(0)[0].shots[2].path

@@ -204,8 +204,8 @@ def test_a_killed_replay_and_one_on_two_ranks_give_the_files_of_a_plain_one(tiny
 def test_a_longer_drive_holds_no_more_frames(tiny_run, tmp_path, monkeypatch):
     import gc
 
-    from vggd_ns.export.replay.frames import Journal
     from vggd_ns.export.replay.painting.moments import Moment
+    from vggd_ns.support.journal import Journal
 
     write_streets(tmp_path / "long", scenes=1, frames=36, size=(18, 32))
     alive, add = [], Journal.add

@@ -24,7 +24,7 @@ def test_earlier_output_stays_until_the_new_is_whole_and_other_files_stay_for_go
     assert contents(tmp_path) == before
     with replacing(tmp_path, ["a", "b"], overwrite=True) as staging:
         (staging / "a").write_text("new")
-    assert contents(tmp_path) == {"a": "new", "notes": "mine"}
+    assert contents(tmp_path) == before | {"a": "new"}
 
 
 def test_a_second_process_is_refused_and_a_killed_one_holds_nothing(tmp_path):

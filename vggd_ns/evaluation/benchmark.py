@@ -1,15 +1,14 @@
 """Scoring a whole val split: resumable, shareable between processes, and with a record of what was measured."""
 
 import csv
-import json
-import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from vggd_ns.data.dataset import Dataset
+from vggd_ns.data.identity import frames_identity
 from vggd_ns.evaluation import results as stored
 from vggd_ns.evaluation.scoring import NETWORK_ALONE, BinScore, draw_bins, score, summarise
 from vggd_ns.evaluation.stages import Stages
@@ -24,12 +23,12 @@ from vggd_ns.runs.model_folder import checksum
 from vggd_ns.runs.plain import to_plain
 from vggd_ns.runs.seen import overlapping
 from vggd_ns.support.console import progress, say
-from vggd_ns.support.errors import VggdError
+from vggd_ns.support.errors import BadFileError, VggdError
 from vggd_ns.support.files import atomic, digest, safe_name, write_json
+from vggd_ns.support.journal import Journal
 from vggd_ns.support.outputs import exclusive
 
 SUBSET_STRIDE, SUBSET_SIZE = 14, 2048
-_JOURNALS = "progress-*.jsonl"
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,16 @@ class Request:
 
 
 BENCHMARK = Request()
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One line of the journal."""
+
+    number: int
+    inputs: str
+    """The identity of the bin's frames."""
+    score: BinScore
 
 
 class Benchmark:
@@ -89,6 +98,7 @@ class Benchmark:
         }
         name = digest(self.measured, dataset.fingerprint, to_plain(network.config), network.backbone.fingerprint)[:12]
         self.folder = stored.folder_for(owner, weights) / name
+        self._journal = Journal(self.folder, _Entry, name)
 
     def _fitted_scenes(self) -> list[str]:
         """Those of the scored scenes that the model has learned from."""
@@ -119,14 +129,17 @@ class Benchmark:
         request, workers = self.request, self.dataset.config.workers
         return draw_bins(self.reconstructor, self.bins, numbers, workers, request.part, request.stages)
 
-    def _journal(self) -> dict[int, BinScore]:
-        scores = {}
-        for path in self.folder.glob(_JOURNALS):
-            for line in path.read_bytes().splitlines():
-                with suppress(ValueError):  # A kill can tear the last line.
-                    number, values, moments = json.loads(line)
-                    scores[number] = BinScore(values, moments)
-        return scores
+    def _inputs(self, number: int) -> str:
+        try:
+            return frames_identity(self.bins.split.frames_of(number))
+        except BadFileError:
+            return ""
+
+    def _scores(self) -> dict[int, BinScore]:
+        """Those in the journal whose poses, lenses and files are still the same."""
+        return {
+            entry.number: entry.score for entry in self._journal.read() if entry.inputs == self._inputs(entry.number)
+        }
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -138,15 +151,16 @@ class Benchmark:
 
     def remaining(self) -> list[int]:
         """The bins that no earlier, stopped evaluation has scored."""
-        done = self._journal()
+        done = self._scores()
         if self.dataset.disparity is not None:  # Their labels may have arrived since.
             done = {number: own for number, own in done.items() if own.pcc_moments is not None}
         wanted = {number: path for number in self.numbers if (path := self._picture(number)) is not None}
         drawn = {number for number, path in wanted.items() if path.exists()}
-        if drawn and not self.request.overwrite and not any(self.folder.glob(_JOURNALS)):
+        if drawn and not self.request.overwrite and not self._journal.exists():
             raise VggdError(
                 f"{wanted[min(drawn)]} exists. Choose another --render-output-path, or use `vggd eval --overwrite`."
             )
+        self._journal.drop_stale()
         undrawn = wanted.keys() - drawn
         todo = [number for number in self.numbers if number not in done or number in undrawn]
         if len(todo) < len(self.numbers):
@@ -156,17 +170,15 @@ class Benchmark:
     def score(self, numbers: Sequence[int], show_progress: bool = True) -> None:
         """Score some bins into the journal. Several processes may do so at once."""
         lpips = Lpips(self.reconstructor.network.device)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / _JOURNALS.replace("*", uuid.uuid4().hex[:8])).open("w", buffering=1) as journal:
-            for number, bin, drawn in progress(self._draw(numbers), "Scoring bins", len(numbers), show=show_progress):
-                own = score(bin, drawn, lpips)
-                if (path := self._picture(number)) is not None:
-                    sheets.save(sheets.comparison_sheet(bin, drawn, self._title(number, own)), path)
-                journal.write(json.dumps([number, own.values, own.pcc_moments]) + "\n")
+        for number, bin, drawn in progress(self._draw(numbers), "Scoring bins", len(numbers), show=show_progress):
+            scored = score(bin, drawn, lpips)
+            if (path := self._picture(number)) is not None:
+                sheets.save(sheets.comparison_sheet(bin, drawn, self._title(number, scored)), path)
+            self._journal.add(_Entry(number, self._inputs(number), scored))
 
     def finish(self) -> dict[str, Any]:
         """Write the scores, each bin's, and pictures of three, and return the results."""
-        scores = self._journal()
+        scores = self._scores()
         if not scores:
             raise VggdError(f"None of the {len(self.numbers)} val bins could be read. Mend the files named above.")
         results: dict[str, Any] = summarise(self.numbers, scores)
@@ -176,8 +188,7 @@ class Benchmark:
         self._write_examples(scores)
         self._write_csv(scores)
         write_json(self.folder / stored.SCORES, results)
-        for path in self.folder.glob(_JOURNALS):
-            path.unlink(missing_ok=True)
+        self._journal.delete()
         say(f"Scored {results['bins']:,} bins and skipped {results['bins_skipped']:,}. Details: {self.folder}")
         for caveat in stored.caveats(results):
             say(caveat)

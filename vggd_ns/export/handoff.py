@@ -1,5 +1,6 @@
 """A whole drive as a transforms.json, for nerfstudio's own methods."""
 
+import shlex
 import shutil
 import zlib
 from dataclasses import dataclass
@@ -18,8 +19,15 @@ from vggd_ns.formats.ply import write_points
 from vggd_ns.geometry import RigFrame
 from vggd_ns.geometry.paths import OPENGL_FLIP
 from vggd_ns.reconstruction.reconstructor import Reconstructor
-from vggd_ns.support.console import progress
+from vggd_ns.support.console import progress, say
+from vggd_ns.support.errors import BadFileError, VggdError
 from vggd_ns.support.files import safe_name, write_json
+
+_NEAR_PLANE = 0.5
+"""Metres. Nothing nearer to a car's camera is part of the scene."""
+_NERFACTO_NEAR, _SPLATFACTO_NEAR = 0.05, 0.01
+"""nerfstudio's near planes, in its own units. Splatfacto's is fixed."""
+_CHECKED_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,10 @@ class Summary:
     held_out: int
     measured: int
     guessed: int
+    skipped: int
+    """Frames with a damaged file."""
+    extent: float
+    """The metres that nerfstudio scales to 1: how far the cameras reach from their mean, along any axis."""
     to_world: Float[Tensor, "4 4"]
     """From the export's coordinates to the dataset's."""
 
@@ -86,12 +98,20 @@ def write_drive(
     world = drive[0].rig_frame()
     cloud = Cloud(reconstructor, world, max_points)
     (folder / "images").mkdir()
-    train, val = [], []
+    train, val, skipped = [], [], 0
     for number in progress(numbers, "Exporting"):
-        frame = drive[number]
-        (val if number in held_out else train).extend(_write_frame(frame, number, world, folder))
-        if number not in held_out:
-            cloud.add(frame)
+        try:
+            frame = drive[number]
+            _ = frame.reduced(_CHECKED_SIDE).images  # A photo that is copied would not be decoded otherwise.
+            if number not in held_out:
+                cloud.add(frame)
+            (val if number in held_out else train).extend(_write_frame(frame, number, world, folder))
+        except BadFileError as error:
+            say(f"Skipping frame {number}. {error}")
+            skipped += 1
+    if not train or (held_out and not val):
+        kind = "held-out" if train else "training"
+        raise VggdError(f"No {kind} frame of {drive.name} can be read. Mend the files named above.")
 
     entries = train + val
     if any("mask_path" in entry for entry in entries):  # nerfstudio takes masks for all images or for none.
@@ -112,4 +132,17 @@ def write_drive(
     }
     write_json(folder / "transforms.json", transforms)
     measured = int(points.measured.sum())
-    return Summary(len(entries), len(val), measured, len(points) - measured, world.rig_to_world)
+    positions = np.array([entry["transform_matrix"] for entry in entries])[:, :3, 3]
+    extent = float(np.abs(positions - positions.mean(0)).max())
+    return Summary(len(entries), len(val), measured, len(points) - measured, skipped, extent, world.rig_to_world)
+
+
+def training_commands(folder: Path, extent: float) -> list[str]:
+    """nerfstudio scales a drive to fit a unit cube, so on a long one its default near planes lie metres ahead."""
+    data = ["--data", str(folder)]
+    splatfacto, nerfacto = ["ns-train", "splatfacto", *data], ["ns-train", "nerfacto", *data]
+    if _SPLATFACTO_NEAR * extent > _NEAR_PLANE:
+        splatfacto += ["nerfstudio-data", "--scale-factor", f"{_SPLATFACTO_NEAR * extent / _NEAR_PLANE:.3g}"]
+    if _NERFACTO_NEAR * extent > _NEAR_PLANE:
+        nerfacto += ["--pipeline.model.near-plane", f"{_NEAR_PLANE / extent:.3g}"]
+    return [shlex.join(splatfacto), shlex.join(nerfacto)]

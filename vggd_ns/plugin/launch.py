@@ -26,9 +26,14 @@ def configure(settings: Settings, source: Path, flags: list[str]) -> VggdTrainer
     return config
 
 
-def train(config: VggdTrainerConfig) -> Path:
-    """Returns the run's folder."""
+def train(config: VggdTrainerConfig, quiet: bool = False) -> Path:
+    """Returns the run's folder. `quiet` silences nerfstudio's own messages."""
     from nerfstudio.scripts.train import main
+    from nerfstudio.utils.rich_utils import CONSOLE
 
-    main(config)
+    was_quiet, CONSOLE.quiet = CONSOLE.quiet, quiet
+    try:
+        main(config)
+    finally:
+        CONSOLE.quiet = was_quiet
     return config.get_base_dir()

@@ -16,8 +16,8 @@ from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
 from vggd_ns.plugin.datamanager import VggdDataManager, VggdDataManagerConfig
 from vggd_ns.plugin.model import VggdModel, VggdModelConfig
-from vggd_ns.plugin.viewer.reels import reels_of_bins
-from vggd_ns.plugin.viewer.stage import Look, Stage
+from vggd_ns.plugin.viewer.sequences import sequences_of_bins
+from vggd_ns.plugin.viewer.state import DisplayOptions, ViewerState
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.rendering import require_gsplat
 from vggd_ns.runs import places
@@ -68,8 +68,9 @@ class VggdPipeline(Pipeline):
         card = ModelConfig(network.config, fingerprint, dataset.size, dataset.aspect, dataset.depth_reference, [])
         self.reconstructor = Reconstructor(network, card)
         is_training = test_mode == "val"
-        stage = Stage(self.reconstructor, reels_of_bins(dataset), Look.from_environment(detail=not is_training))
-        self._model = config.model.setup(stage=stage, dataset=dataset, exports=config.run_folder / "exports")
+        options = DisplayOptions.from_environment(detail=not is_training)
+        state = ViewerState(self.reconstructor, sequences_of_bins(dataset), options)
+        self._model = config.model.setup(stage=state, dataset=dataset, exports=config.run_folder / "exports")
 
     @property
     def model(self) -> VggdModel:

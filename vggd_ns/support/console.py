@@ -2,8 +2,10 @@
 
 import sys
 import time
-from collections.abc import Generator, Iterable, Sized
+from collections.abc import Generator, Iterable, Iterator, Sized
+from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -12,9 +14,24 @@ _FIRST_PAUSE = 5.0
 _LONGEST_PAUSE = 60.0
 """Seconds between the lines of a log. Each pause is half as long again as the last."""
 
+_shown_as: list[tuple[Path, Path]] = []
+
 
 def say(message: str) -> None:
+    for temporary, final in reversed(_shown_as):
+        for form in (Path.resolve, Path.absolute, Path):
+            message = message.replace(str(form(temporary)), str(form(final)))
     print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def showing_as(temporary: Path, final: Path) -> Iterator[None]:
+    """Meanwhile, messages name the files in a temporary folder by the paths that they will end up at."""
+    _shown_as.append((temporary, final))
+    try:
+        yield
+    finally:
+        _shown_as.remove((temporary, final))
 
 
 def duration(seconds: float) -> str:

@@ -6,6 +6,9 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+DISK_LIMITS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""A full disk, a quota, and a limit on a file's size."""
+
 
 class VggdError(ValueError):
     """Bad input or a missing resource. The message gives the cause and the remedy."""
@@ -37,7 +40,7 @@ def exit_on_user_error() -> Iterator[None]:
     except VggdError as error:
         raise SystemExit(f"error: {error}") from None
     except OSError as error:
-        if error.filename is None and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.filename is None and error.errno not in DISK_LIMITS:
             raise
         place = error.filename or "Cannot write the output"
         raise SystemExit(f"error: {place}: {error.strerror}. Check the path and its disk.") from None

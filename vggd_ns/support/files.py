@@ -7,6 +7,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,13 @@ def home() -> Path:
 def digest(*parts: object) -> str:
     """A short name that changes whenever one of the parts does."""
     return hashlib.sha256(json.dumps(parts, default=str, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@cache
+def release() -> str:
+    """A digest of the package's code. Unlike its version number, it also tells checkouts apart."""
+    package = Path(__file__).parents[1]
+    return digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(package.rglob("*.py"))])[:12]
 
 
 def stamp(path: Path) -> list[int]:

@@ -17,14 +17,20 @@ def run(runs: Positional[list[str]], output: Path | None = None, overwrite: bool
     """
     from vggd_ns.evaluation import report
     from vggd_ns.pictures import sheets
-    from vggd_ns.support.outputs import replacing
+    from vggd_ns.support.manifests import Manifest
+    from vggd_ns.support.outputs import refuse_existing, replacing_tree
 
     groups = report.comparable_groups(report.find_evaluations(runs))
     text = report.markdown(groups)
     print(text, end="")
     if output is None:
         return
-    with replacing(output, OUTPUTS, overwrite) as staging:
+    refuse_existing(output, OUTPUTS, overwrite)
+    with replacing_tree(Manifest(output, "report"), OUTPUTS[0], _unrecorded, overwrite) as staging:
         (staging / "report.md").write_text(text, encoding="utf-8")
         if (picture := report.picture(groups)) is not None:
             sheets.save(picture, staging / "report.png")
+
+
+def _unrecorded(output: Path) -> list[str]:
+    return [name for name in OUTPUTS if (output / name).exists()]

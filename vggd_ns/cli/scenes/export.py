@@ -1,14 +1,17 @@
 """vggd export"""
 
-import shlex
+import re
 from pathlib import Path
 
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
-from vggd_ns.support.outputs import refuse_existing, replacing
+from vggd_ns.support.manifests import Manifest
+from vggd_ns.support.outputs import refuse_existing, replacing_tree
 
 OUTPUTS = ["transforms.json", "points.ply", "images", "masks"]
 _MARK = "vggd-export.json"
+_PICTURE = r'"(images/[^"/]+_\d{6}\.(?:jpg|png)|masks/\d+x\d+-[0-9a-f]{8}\.png)"'
+"""As transforms.json names the images and masks that an export writes."""
 
 
 def run(
@@ -43,18 +46,20 @@ def run(
         odd_rig: Take calibration that no ordinary vehicle has.
         device: cpu or cuda:N. By default a GPU, if there is one.
         trust_code: Let the model run a backbone that it names by import path.
-        overwrite: Replace an earlier export.
+        overwrite: Replace an earlier export. Files that you have added or edited are kept.
     """
     if every < 1 or hold_out < 2 or max_points < 1000:
         raise VggdError("Give --every of 1 or more, --hold-out of 2 or more, and --max-points of 1,000 or more.")
-    if not (output / _MARK).exists() and any((output / name).exists() for name in OUTPUTS):
+    manifest = Manifest(output, "export")
+    is_an_export = (output / _MARK).exists() or manifest.is_pending()
+    if not is_an_export and any((output / name).exists() for name in OUTPUTS):
         raise VggdError(
             f"{output} holds files that are not an export's, and are never replaced. Choose another output."
         )
     refuse_existing(output, OUTPUTS, overwrite)
 
     from vggd_ns.data.drives import open_drives
-    from vggd_ns.export.handoff import write_drive
+    from vggd_ns.export.handoff import training_commands, write_drive
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.support.files import write_json
 
@@ -65,12 +70,18 @@ def run(
     for note in drives.notes:
         say(note)
     reconstructor = Reconstructor.load(model, device, trust_code=trust_code)
-    with replacing(output, [*OUTPUTS, _MARK], overwrite) as folder:
+    with replacing_tree(manifest, OUTPUTS[0], _unrecorded, overwrite) as folder:
         summary = write_drive(drive, reconstructor, folder, every, hold_out, max_points)
         write_json(folder / _MARK, {"scene": drive.name, "drive_from_export": summary.to_world.tolist()})
     held = f"{summary.held_out:,} of them held out" if summary.held_out else "which are also scored: it is one frame"
+    skipped = f" Skipped {summary.skipped:,} frames with a damaged file." if summary.skipped else ""
     say(
         f"Wrote {summary.images:,} images of {drive.name}, {held}, and {summary.measured:,} points from LiDAR and "
-        f"{summary.guessed:,} from the model. Train on them with:\n"
-        f"  ns-train splatfacto --data {shlex.quote(str(output))}"
+        f"{summary.guessed:,} from the model.{skipped} Train on them with one of:"
     )
+    for command in training_commands(output, summary.extent):
+        say(f"  {command}")
+
+
+def _unrecorded(output: Path) -> list[str]:
+    return [*re.findall(_PICTURE, (output / OUTPUTS[0]).read_text("utf-8", "replace")), *OUTPUTS[:2], _MARK]

@@ -57,7 +57,7 @@ def run(
         odd_rig: Take calibration that no ordinary vehicle has.
         device: cpu or cuda:N. By default a GPU, if there is one, and under torchrun each rank's own.
         trust_code: Let the model run a backbone that it names by import path.
-        overwrite: Replace an earlier replay, once the new one is whole.
+        overwrite: Replace an earlier replay of this version, once the new one is whole. All other files are kept.
     """
     from vggd_ns.data.drives import open_drives
     from vggd_ns.data.sources.own.rig import read_rig

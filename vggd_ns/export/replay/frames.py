@@ -1,12 +1,9 @@
-"""One replayed frame's files, and the journal of those that are whole."""
+"""One replayed frame's files."""
 
-import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import torch
 from PIL import Image
@@ -20,7 +17,7 @@ from vggd_ns.geometry.resizing import resized_image, resized_mask
 from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.metrics.scores import psnr
 from vggd_ns.pictures.sheets import to_pixels
-from vggd_ns.support.files import atomic, digest
+from vggd_ns.support.files import atomic
 
 DEPTH_UNITS = 256
 """Steps of a 16-bit depth image in a metre."""
@@ -40,12 +37,23 @@ class Written:
     """In each box, where the tables are made anew."""
 
 
+def pictures_of(target: Target) -> list[str]:
+    """The names of its image, depth map and mask."""
+    return [target.filename, target.beside("depth"), target.beside("unseen")]
+
+
+def files_of(plan: Plan, scene: str, frame: Frame) -> list[str]:
+    """All that `write_frame` writes."""
+    sweeps = [] if plan.keeps_tables or frame.sweep is None else [plan.sweep_name(scene, frame)]
+    return [name for target in plan.targets(scene, frame) for name in pictures_of(target)] + sweeps
+
+
 def write_frame(
     folder: Path, plan: Plan, scene: str, number: int, frame: Frame, paintings: Iterable[tuple[Target, Painting]]
 ) -> Written:
     files, unseen, decibels = [], [], []
     for view, (target, painting) in enumerate(paintings):
-        names = [target.filename, target.beside("depth"), target.beside("unseen")]
+        names = pictures_of(target)
         depth = (painting.depth * DEPTH_UNITS).round().cpu().numpy()
         with atomic(folder / names[0]) as path:
             save_image(to_pixels(painting.rgb[None])[0], path)
@@ -56,7 +64,7 @@ def write_frame(
         files += names
         unseen.append(float(painting.unseen.float().mean()))
         if plan.unmoved and target.lens is None:
-            decibels.append(_likeness(folder / names[0], frame, view))
+            decibels.append(_psnr_of_file(folder / names[0], frame, view))
 
     returns = []
     if not plan.keeps_tables:
@@ -68,14 +76,13 @@ def write_frame(
     return Written(number, files, unseen, sum(decibels) / len(decibels) if decibels else None, returns)
 
 
-def _likeness(path: Path, frame: Frame, view: int) -> float:
-    """Of the file as it was written."""
+def _psnr_of_file(path: Path, frame: Frame, view: int) -> float:
     with Image.open(path) as image:
         written = torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
     size = (written.shape[1], written.shape[2])
     mask = frame.masks[view]
-    kept = torch.ones(size, dtype=torch.bool) if mask is None else resized_mask(mask, size)
-    return float(psnr(written[None], resized_image(frame.images[view], size)[None], kept[None]))
+    valid = torch.ones(size, dtype=torch.bool) if mask is None else resized_mask(mask, size)
+    return float(psnr(written[None], resized_image(frame.images[view], size)[None], valid[None]))
 
 
 def _returns_in(box: Box, frame: Frame) -> int:
@@ -84,25 +91,3 @@ def _returns_in(box: Box, frame: Frame) -> int:
     to_box = invert(box.box_to_world.double())
     local = transformed_points(to_box, frame.points)
     return int((local.abs() <= local.new_tensor(box.size) / 2).all(1).sum())
-
-
-class Journal:
-    """Each scene has a file of its own, so that ranks never share one."""
-
-    def __init__(self, folder: Path, work: Path, scene: str) -> None:
-        self._path = folder / f"{digest(scene)}.jsonl"
-        self._work = work
-
-    def read(self) -> dict[int, Written]:
-        """The frames whose files are all there, in order."""
-        found = {}
-        for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
-            with suppress(msgspec.DecodeError):  # A kill can tear a line.
-                written = msgspec.json.decode(line, type=Written)
-                if all(os.path.lexists(self._work / name) for name in written.files):
-                    found[written.number] = written
-        return dict(sorted(found.items()))
-
-    def add(self, written: Written) -> None:
-        with self._path.open("ab") as file:
-            file.write(b"\n" + msgspec.json.encode(written))

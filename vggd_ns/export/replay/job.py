@@ -1,21 +1,23 @@
 """A whole replay, on one process or on the ranks of torchrun."""
 
 import json
+import os
 import statistics
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from vggd_ns.data.drives import Drives
+from vggd_ns.data.frames import Frame
+from vggd_ns.data.identity import boxes_identity, frames_identity
 from vggd_ns.data.loading import in_order
 from vggd_ns.data.sources.nuscenes.writer import TablesWriter
 from vggd_ns.data.sources.own.rig import Mountings
 from vggd_ns.export.replay.drive import Replayer, frame_threads
-from vggd_ns.export.replay.frames import Written, write_frame
+from vggd_ns.export.replay.frames import Written, files_of, pictures_of, write_frame
 from vggd_ns.export.replay.kept_tables import KeptTables
 from vggd_ns.export.replay.new_tables import write_new_tables
 from vggd_ns.export.replay.painting.moments import Moment
@@ -28,8 +30,11 @@ from vggd_ns.runs.model_folder import checksum
 from vggd_ns.support import ranks
 from vggd_ns.support.console import progress, say
 from vggd_ns.support.errors import BadFileError, VggdError
-from vggd_ns.support.files import digest, write_json
+from vggd_ns.support.files import digest, release, write_json
+from vggd_ns.support.journal import Journal
 from vggd_ns.support.outputs import exclusive
+
+_MANY_SCENES = 20
 
 
 def plan_for(drives: Drives, scenes: Sequence[str], settings: Settings, rig: Mountings | None) -> Plan:
@@ -67,53 +72,93 @@ def replay(
             workspace.check(job, overwrite)
         trial = try_frames(reconstructor, plan, pool)
         plan = trial.plan
+        finished = None
         if leads:
             forecast(trial, threads, output)
             stack.enter_context(exclusive(output))
             workspace.check(job, overwrite)
-            workspace.begin(job)
-        ranks.gather(None)
-        _write_frames(reconstructor, plan, workspace, pool, threads)
-        ranks.gather(None)
-        return _finish(plan, workspace, job, boxes) if leads else None
+            finished = workspace.begin(job, _planned_pictures(plan))
+        if ranks.gather(finished)[0] is not None:
+            return finished
+        journals = _open_journals(plan, workspace)
+        _write_frames(reconstructor, plan, workspace, journals, pool, threads)
+        everyones = {scene: journal for share in ranks.gather(journals) for scene, journal in share.items()}
+        return _finish(plan, workspace, everyones, job, boxes) if leads else None
 
 
 def _identity(reconstructor: Reconstructor, plan: Plan) -> dict[str, Any]:
-    """All that the files depend on. A stopped replay goes on only if it is the same."""
+    """All that the files depend on, beside each scene's frames. A stopped replay resumes only if it is the same."""
     rig = plan.rig and [
         (name, camera.size, camera.intrinsics.tolist(), camera.camera_to_world.tolist(), lens)
         for name, camera, lens in zip(plan.rig.names, plan.rig.cameras, plan.rig.lenses)
     ]
     drives = plan.drives
-    frames = [(name, drives[name].times.tolist()) for name in plan.scenes]
-    masks = {name: zlib.crc32(path.read_bytes()) for name, path in drives.masks.items()}
     job = asdict(plan.settings) | {
         "version": plan.version,
         "scenes": list(plan.scenes),
         "rig": rig and digest(rig)[:8],
-        "data": digest(drives.root.resolve().name, frames, drives.channels, masks)[:8],
+        "data": digest(drives.root.resolve().name, drives.channels)[:8],
         "model": checksum(reconstructor.network.trained_state()),
+        "release": release(),
     }
     return json.loads(json.dumps(job))
 
 
-def _write_frames(
-    reconstructor: Reconstructor, plan: Plan, workspace: Workspace, pool: ThreadPoolExecutor, threads: int
-) -> None:
+def _readable_frames(plan: Plan, scene: str, numbers: Iterable[int]) -> Iterator[Frame]:
+    for number in numbers:
+        with suppress(BadFileError):
+            yield plan.drives[scene][number]
+
+
+def _planned_pictures(plan: Plan) -> Iterator[str]:
+    for scene in plan.scenes:
+        for frame in _readable_frames(plan, scene, plan.numbers(plan.drives[scene])):
+            for target in plan.targets(scene, frame):
+                yield from pictures_of(target)
+
+
+def _open_journals(plan: Plan, workspace: Workspace) -> dict[str, Journal[Written]]:
+    """Those of this rank's scenes. A frame depends on its neighbours, so a scene that has changed starts anew."""
+    journals = {}
     scenes = plan.scenes[ranks.own() :: ranks.count()]
-    left = {}
-    for scene in scenes:
-        done = workspace.journal(scene).read()
+    for scene in progress(scenes, "Reading the scenes' poses", show=len(scenes) > _MANY_SCENES):
+        frames = list(_readable_frames(plan, scene, range(len(plan.drives[scene]))))
+        journals[scene] = workspace.journal(scene, [frames_identity(frames), boxes_identity(frames), plan.height])
+        if journals[scene].drop_stale():
+            say(
+                f"The poses, lenses, masks, boxes or files of {scene} have changed since the stop. It is replayed anew."
+            )
+    return journals
+
+
+def _done(journal: Journal[Written], root: Path) -> dict[int, Written]:
+    """The frames whose files are all there, in order."""
+    entries = sorted(journal.read(), key=lambda entry: entry.number)
+    return {entry.number: entry for entry in entries if all(os.path.lexists(root / name) for name in entry.files)}
+
+
+def _write_frames(
+    reconstructor: Reconstructor,
+    plan: Plan,
+    workspace: Workspace,
+    journals: dict[str, Journal[Written]],
+    pool: ThreadPoolExecutor,
+    threads: int,
+) -> None:
+    root, left = workspace.frames_root, {}
+    for scene, journal in journals.items():
+        done = _done(journal, root)
         left[scene] = [number for number in plan.numbers(plan.drives[scene]) if number not in done]
     total = sum(map(len, left.values()))
-    if earlier := sum(len(plan.numbers(plan.drives[scene])) for scene in scenes) - total:
+    if earlier := sum(len(plan.numbers(plan.drives[scene])) for scene in journals) - total:
         say(f"Going on after {earlier:,} frames.")
 
     def write(
-        replayer: Replayer, number: int, own: Future[Moment], others: list[Future[Moment]]
+        replayer: Replayer, number: int, current: Future[Moment], others: list[Future[Moment]]
     ) -> tuple[str, Written]:
         scene, frame = replayer.drive.name, replayer.drive[number]
-        return scene, write_frame(workspace.root, plan, scene, number, frame, replayer.paintings(frame, own, others))
+        workspace.note_started(files_of(plan, scene, frame))
+        return scene, write_frame(root, plan, scene, number, frame, replayer.paintings(frame, current, others))
 
     def queued() -> Iterator[Future]:
         for scene, numbers in left.items():
@@ -129,36 +174,43 @@ def _write_frames(
         except BadFileError as error:
             say(f"Skipping a frame. {error}")
         else:
-            workspace.journal(scene).add(written)
+            journals[scene].add(written)
 
 
-def _finish(plan: Plan, workspace: Workspace, job: dict[str, Any], boxes: bool) -> dict[str, Any]:
+def _finish(
+    plan: Plan, workspace: Workspace, journals: dict[str, Journal[Written]], job: dict[str, Any], boxes: bool
+) -> dict[str, Any]:
     def done(scene: str) -> dict[int, Written]:
-        return workspace.journal(scene).read()
+        return _done(journals[scene], workspace.frames_root)
 
-    unseen, decibels, listed, written_scenes = [], [], 0, []
+    unseen, decibels, listed, written_scenes, files = [], [], 0, [], set()
     for scene in plan.scenes:
         drive, written = plan.drives[scene], done(scene)
         listed += len(plan.numbers(drive)) + (0 if plan.settings.key_frames else drive.left_out)
-        unseen += [statistics.fmean(own.unseen) for own in written.values()]
-        decibels += [own.psnr for own in written.values() if own.psnr is not None]
+        unseen += [statistics.fmean(entry.unseen) for entry in written.values()]
+        decibels += [entry.psnr for entry in written.values() if entry.psnr is not None]
+        files.update(name for entry in written.values() for name in entry.files)
         written_scenes += [scene] * bool(written)
+    if not written_scenes:
+        raise VggdError("No frame could be read. Mend the files named above, and run the same command again.")
 
-    tables = TablesWriter(workspace.new_tables())
+    staging = workspace.staging
+    tables = TablesWriter(staging / plan.version)
     if plan.keeps_tables:
-        KeptTables(tables, workspace.root, plan).write(done)
+        KeptTables(tables, staging, plan).write(done)
     else:
-        write_new_tables(tables, workspace.root, plan, done)
+        write_new_tables(tables, staging, plan, done)
     tables.finish()
     source = plan.drives.source
     splits = {"train": source.train.scenes, "val": source.val.scenes}
     splits = {split: [name for name in names if name in written_scenes] for split, names in splits.items()}
     if not set(splits["train"]) & set(splits["val"]) and any(splits.values()):
         write_json(tables.folder / "splits.json", splits)
-    write_video(workspace.root / VIDEO, workspace.root, plan, written_scenes[0], list(done(written_scenes[0])), boxes)
+    shown = written_scenes[0]
+    write_video(staging / workspace.name_of(VIDEO), workspace.frames_root, plan, shown, list(done(shown)), boxes)
 
     record = job | {"frames": len(unseen), "frames_skipped": listed - len(unseen), "unseen": statistics.fmean(unseen)}
     if decibels:
         record["psnr"] = statistics.fmean(decibels)
-    workspace.finish(tables.folder, record)
+    workspace.finish(files, record)
     return record

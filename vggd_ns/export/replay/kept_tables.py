@@ -1,5 +1,7 @@
 """A nuScenes source's own tables, carried over to its replay. Tokens stay; poses, mountings and image files change."""
 
+import filecmp
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -19,14 +21,12 @@ from vggd_ns.data.sources.nuscenes.writer import (
     optics_fields,
     pose_fields,
 )
+from vggd_ns.export.replay.contents import POINT_LABELS
 from vggd_ns.export.replay.frames import Written
 from vggd_ns.export.replay.plan import Plan, Target, is_in_the_layout
 from vggd_ns.geometry.rotations import invert, quaternion_to_matrix, rigid
 from vggd_ns.support.console import progress, say
 from vggd_ns.support.files import atomic, digest
-
-POINT_LABELS = ("lidarseg", "panoptic")
-"""Tables and folders of labels for LiDAR points, which stay true."""
 
 
 class _Keys(msgspec.Struct, gc=False):
@@ -205,6 +205,9 @@ class KeptTables:
     def _copy_files(self) -> None:
         """Copies, not links: a tool that edits the replay's files must not reach the source's."""
         for name, source in progress(self._copies.items(), "Copying LiDAR, radar and maps"):
-            if not (self.root / name).exists():
-                with atomic(self.root / name) as temporary:
+            copy = self.root / name
+            if not copy.exists() or not filecmp.cmp(source, copy):
+                with atomic(copy) as temporary:
                     shutil.copyfile(source, temporary)
+                status = source.stat()
+                os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))  # So that a resume need not read both.

@@ -25,7 +25,7 @@ def _rows_of(plan: Plan, scene: str, written: dict[int, Written]) -> SceneRows:
     # Where cameras are faster than the LiDAR, frames share a sweep. It is listed once, by choice with a key frame.
     listed = {sweep.timestamp for number in keys if (sweep := drive[number].sweep) is not None}
     sample = samples[keys[0]]
-    for number, own in written.items():
+    for number, entry in written.items():
         frame, key = drive[number], number in samples
         sample = samples.get(number, sample)
         for target in plan.targets(scene, frame):
@@ -35,6 +35,6 @@ def _rows_of(plan: Plan, scene: str, written: dict[int, Written]) -> SceneRows:
             listed.add(sweep.timestamp)
             car = plan.car(frame, sweep.ego_to_world) @ plan.settings.move
             rows.add_file(sample, key, LIDAR, plan.sweep_name(scene, frame), sweep.timestamp, sweep.lidar_to_world, car)
-        for box, returns in zip(frame.boxes if key else [], own.returns):
+        for box, returns in zip(frame.boxes if key else [], entry.returns):
             rows.add_box(sample, box, returns)
     return rows

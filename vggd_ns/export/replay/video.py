@@ -18,13 +18,13 @@ _TILE_HEIGHT = 360
 
 def write_video(path: Path, root: Path, plan: Plan, scene: str, numbers: Sequence[int], boxes: bool) -> None:
     drive = plan.drives[scene]
-    rate = drive.rate * len(plan.numbers(drive)) / len(drive)
+    fps = drive.rate * len(plan.numbers(drive)) / len(drive)
     first = plan.targets(scene, drive[numbers[0]])
-    gazes = [(invert(own.car_to_world) @ own.camera.camera_to_world[0])[:, 2] for own in first]
-    bearings = [-math.atan2(gaze[1], gaze[0]) for gaze in gazes]
+    optical_axes = [(invert(target.car_to_world) @ target.camera.camera_to_world[0])[:, 2] for target in first]
+    bearings = [-math.atan2(axis[1], axis[0]) for axis in optical_axes]
     height = min(_TILE_HEIGHT, first[0].camera.height)
-    sizes = [(height, max(round(height * own.camera.width / own.camera.height), 1)) for own in first]
-    with video_writer(path, max(rate, 1)) as add:
+    sizes = [(height, max(round(height * target.camera.width / target.camera.height), 1)) for target in first]
+    with video_writer(path, max(fps, 1)) as add:
         for number in progress(numbers, f"Writing {path.name}"):
             frame = drive[number]
             shown = frame.boxes if boxes else []

@@ -1,0 +1,34 @@
+"""The files that a dataset in nuScenes' layout names, for one that has no manifest."""
+
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from vggd_ns.data.sources.nuscenes.rows import read_rows
+from vggd_ns.data.sources.nuscenes.writer import TABLES
+
+POINT_LABELS = ("lidarseg", "panoptic")
+"""Tables and folders of labels for LiDAR points."""
+
+
+class _File(msgspec.Struct, gc=False):
+    filename: str
+    width: int | None = None
+
+
+def has_tables(folder: Path) -> bool:
+    return (folder / "sample_data.json").is_file()
+
+
+def listed_files(root: Path, version: str) -> set[str]:
+    """Its tables, the files that they list, and the depth map and mask that a replay puts beside each image."""
+    names = {f"{version}/{table}.json" for table in (*TABLES, *POINT_LABELS, "splits")}
+    for table in ("sample_data", "map", *POINT_LABELS):
+        if not (root / version / f"{table}.json").is_file():
+            continue
+        for row in read_rows(root / version, table, _File):
+            names.add(row.filename)
+            if row.width:
+                inner = PurePosixPath(*PurePosixPath(row.filename).parts[1:]).with_suffix(".png")
+                names |= {f"depth/{inner}", f"unseen/{inner}"}
+    return names
