@@ -3,10 +3,10 @@
 python benchmarks/counts.py [JOB ...] [--data pandaset] [--json]
 
 reconstruction  The public call on six 1600 x 900 images with detail=False, at the paper's size, on shape-only tensors.
-training_bin    A quarter of a step of four bins at the paper's size, from the CPU to AdamW, on shape-only tensors.
+training_bin    One bin's share of a step at the paper's size, from the CPU to AdamW, on shape-only tensors.
 frame           `reconstructor(frame)` with the bundled model, LiDAR and detail. Its arithmetic is really done.
 
-Each job is counted on its third call, when its rig is known and its CUDA graphs are captured. An operation is about a
+Each job is counted after a warm-up, which captures its CUDA graphs and makes its rig known. An operation is about a
 kernel; views are none. A launch is an operation or a whole CUDA graph that the host starts. At a host sync the CPU
 stops until the GPU has finished its queue. "Moved" adds the bytes of each operation's inputs and outputs, and "peak" is
 the most that tensors hold at once. gsplat's and Triton's kernels count by their shapes.
@@ -15,10 +15,12 @@ the most that tensors hold at once. gsplat's and Triton's kernels count by their
 import argparse
 import gc
 import json
+import math
 import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +32,6 @@ from vggd_ns import Reconstructor, open_drives
 from vggd_ns.network.heads import sampling
 from vggd_ns.synthetic import write_streets
 
-_BINS_PER_STEP = 4
 _COLUMNS = {
     "teraflops": "TFLOP",
     "billion_exponentials": "Exponentials, billions",
@@ -44,13 +45,14 @@ _COLUMNS = {
 Summary = dict[str, Any]
 
 
-def count(gpu: SimulatedGpu, job: Callable[[], object], repeats: int = 1) -> Summary:
+def count(gpu: SimulatedGpu, job: Callable[[], object], warm_up: Callable[[], object], repeats: int = 1) -> Summary:
     """For each of the `repeats` that the job holds."""
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
-    for _ in range(3):
-        gpu.take_account()
-        job()
+    warm_up()
+    warm_up()
+    gpu.take_account()
+    job()
     account = gpu.take_account()
 
     def each(counter: Counter[str], unit: float = 1) -> dict[str, float]:
@@ -71,30 +73,36 @@ def count(gpu: SimulatedGpu, job: Callable[[], object], repeats: int = 1) -> Sum
     }
 
 
-def reconstruction(gpu: SimulatedGpu, folder: Path, data: Path | None) -> Summary:
+def reconstruction(gpu: SimulatedGpu, folder: Path, args: argparse.Namespace) -> Summary:
     inputs = paper.read_inputs(folder, small=False)
     with gpu:
         reconstructor = paper.reconstructor_of(paper.network_on(CUDA, small=False), small=False)
-        return count(gpu, lambda: reconstructor(inputs.images, inputs.cameras, detail=False))
+        call = partial(reconstructor, inputs.images, inputs.cameras, detail=False)
+        return count(gpu, call, warm_up=call)
 
 
-def training_bin(gpu: SimulatedGpu, folder: Path, data: Path | None) -> Summary:
-    bins = [paper.read_inputs(folder, small=False).bin] * _BINS_PER_STEP
+def training_bin(gpu: SimulatedGpu, folder: Path, args: argparse.Namespace) -> Summary:
+    bins = [paper.read_inputs(folder, small=False).bin] * args.bins_per_step
     with gpu:
-        learner = paper.learner_of(paper.network_on(CUDA, small=False), folder, small=False)
+        network = paper.network_on(CUDA, small=False)
+        network.config.memory.roomy_gigabytes = math.inf if args.recompute else 0
+        learner = paper.learner_of(network, folder, small=False)
         learner.config.bins_per_step = len(bins)
-        return count(gpu, lambda: learner.step(0, bins), len(bins))
+        contexts = [bin.context for bin in bins]
+        return count(gpu, lambda: learner.step(0, bins), lambda: list(network.encode(contexts)), len(bins))
 
 
-def frame(gpu: SimulatedGpu, folder: Path, data: Path | None) -> Summary:
-    if data is None:
-        data = folder / "larger-street"
+def frame(gpu: SimulatedGpu, folder: Path, args: argparse.Namespace) -> Summary:
+    data = args.data or folder / "larger-street"
+    if args.data is None:
         write_streets(data, scenes=1, frames=2, size=(180, 320))
     drives = open_drives(data)
     drive = drives[next(iter(drives))]
+    middle = drive[len(drive) // 2]
     with gpu:
         reconstructor = Reconstructor.load(device=CUDA)
-        return count(gpu, lambda: reconstructor(drive[len(drive) // 2]))
+        call = partial(reconstructor, middle)
+        return count(gpu, call, warm_up=call)
 
 
 def main() -> None:
@@ -104,6 +112,8 @@ def main() -> None:
     parser.add_argument(
         "--data", type=Path, help="`frame` takes its first drive's middle; by default a generated street"
     )
+    parser.add_argument("--bins-per-step", type=int, default=4)
+    parser.add_argument("--recompute", action="store_true", help="train as a GPU of 24 GB does")
     parser.add_argument("--json", action="store_true", help="also the host syncs by line and the operations by file")
     args = parser.parse_args()
     if unknown := set(args.jobs) - set(jobs):
@@ -118,7 +128,7 @@ def main() -> None:
             paper.write_files(Path(folder))
         for name in args.jobs or jobs:
             gpu.shapes_only = name != "frame"
-            results[name] = jobs[name](gpu, Path(folder), args.data)
+            results[name] = jobs[name](gpu, Path(folder), args)
     if args.json:
         print(json.dumps(results, indent=2))
         return

@@ -194,14 +194,13 @@ def timings(args: Arguments) -> None:
 def _stage_rows(bench: Bench) -> None:
     network = bench.network.eval()
     views = bench.inputs.bin.context.to(bench.device)
-    seen = network.volume_head.sights(views.cameras)
     with network.autocast():
         tokens = network.backbone(views.images, 1)
         depth, features = network.neck(tokens, views.images, views.cameras)
         bench.row("The backbone alone", lambda: network.backbone(views.images, 1))
         bench.row("The neck", lambda: network.neck(tokens, views.images, views.cameras))
         bench.row("The pixel head", lambda: network.pixel_head(features, depth, views))
-        bench.row("The volume head", lambda: network.volume_head(features, depth, views, seen))
+        bench.row("The volume head", lambda: network.volume_head(features, depth, views))
     gaussians = network(views).gaussians()
     bench.row(f"Rendering {len(gaussians):,} Gaussians into six views", lambda: render(gaussians, views.cameras))
 

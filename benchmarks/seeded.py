@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import save_file
 
 from vggd_ns.network.backbones.dino import DinoBackbone
+from vggd_ns.network.backbones.transformer import low_precision_names
 from vggd_ns.network.backbones.vggt import VggtBackbone
 from vggd_ns.network.dpt import DepthDpt
 
@@ -43,8 +44,9 @@ def vggt_shapes(tiny: bool = False) -> Shapes:
 def vggt_on(device: torch.device, dtype: torch.dtype, tiny: bool) -> tuple[VggtBackbone, dict[str, torch.Tensor]]:
     """A backbone as if loaded onto `device`, and its depth head's state. They come from torch's own generator."""
     backbone, head = _vggt(tiny)
+    cast = low_precision_names(backbone)
     state = {
-        name: _scaled(name, torch.randn(shape, device=device)).to(dtype if len(shape) == 2 else torch.float32)
+        name: _scaled(name, torch.randn(shape, device=device)).to(dtype if name in cast else torch.float32)
         for name, shape in _shapes(backbone).items()
     }
     backbone.load_state_dict(state, assign=True)

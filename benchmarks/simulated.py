@@ -15,7 +15,7 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -211,6 +211,9 @@ class SimulatedGpu(TorchDispatchMode):
         to_gpu = target is not None and (target.type == "cuda" or target == _FOR_AUTOGRAD)
         if not on_gpu and not to_gpu:
             return func(*args, **kwargs)
+        if _skips_autograd(inputs) and func._can_decompose():
+            with self:
+                return func.decompose(*args, **kwargs)
         if name.startswith(_LAZY_LINALG):
             self._load_linalg()
         if name == "_to_copy" and to_gpu != bool(on_gpu):
@@ -221,9 +224,12 @@ class SimulatedGpu(TorchDispatchMode):
         result = self._compute(func, args, kwargs, inputs)
         wrappers = {id(item.held): item for item in on_gpu} if func._schema.is_mutable else {}
         if to_gpu and not (name == "copy_" and not isinstance(args[0], OnGpu)):
-            result = tree_map_only(
-                Tensor, lambda item: wrappers[id(item)] if id(item) in wrappers else OnGpu(item), result
-            )
+            # A view of a normal tensor is a normal tensor, in inference mode too.
+            is_normal_view = func.is_view and torch.is_inference_mode_enabled() and not args[0].is_inference()
+            with torch.inference_mode(False) if is_normal_view else nullcontext():
+                result = tree_map_only(
+                    Tensor, lambda held: wrappers[id(held)] if id(held) in wrappers else OnGpu(held), result
+                )
         if (graph := simulated_graphs.capturing()) is not None:
             graph.add(func, args, kwargs, result)
         if not func.is_view and name not in _FREE:
@@ -360,6 +366,11 @@ class _ShapesOfGsplat:
         return self._give(args, None, *(item.shape for item in args[:4]))
 
 
+def _skips_autograd(inputs: list[Tensor]) -> bool:
+    """Then composite operations arrive whole."""
+    return torch.is_inference_mode_enabled() or any(tensor.is_inference() for tensor in inputs)
+
+
 def _autograd_asks() -> bool:
     frame = sys._getframe(2)
     while frame.f_back is not None and frame.f_code.co_filename.endswith(("_compile.py", "eval_frame.py")):
@@ -407,11 +418,15 @@ def _sample_without_triton(values: Tensor, places: Tensor, weights: Tensor, mixe
     if gradients is None:
         mixed.copy_(sampling.sample_plainly(values, places, weights, MemoryConfig(recompute=False)))
         return
-    with torch.overrides.enable_reentrant_dispatch(), torch.enable_grad():
-        leaves = [tensor.detach().float().requires_grad_() for tensor in (values, places, weights)]
-        result = sampling.sample_plainly(*leaves, MemoryConfig(recompute=False))
-        for gradient, value in zip(gradients, torch.autograd.grad(result, leaves, mixed)):
-            gradient.copy_(value)
+    # Autograd is off below the dispatcher.
+    maps, scale = values.float().permute(2, 3, 0, 1), 2 / torch.tensor(values.shape[:2])
+    grid = (places * scale - 1).flip(-1).transpose(0, 1)
+    d_mixed = mixed.permute(1, 2, 0)[..., None]
+    d_samples = d_mixed * weights.transpose(0, 1)[:, None]
+    d_maps, d_grid = aten.grid_sampler_2d_backward(d_samples, maps, grid, 0, 0, False, [True, True])
+    gradients[0].copy_(d_maps.permute(2, 3, 0, 1))
+    gradients[1].copy_(d_grid.transpose(0, 1).flip(-1) * scale)
+    gradients[2].copy_((F.grid_sample(maps, grid, align_corners=False) * d_mixed).sum(1).transpose(0, 1))
 
 
 def _flash_attention(queries: Tensor, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> Tensor:
@@ -429,6 +444,8 @@ def _pin(tensor: Tensor) -> Tensor:
 
 class _Stream:
     """Also an event. Everything runs at once here, so there is never anything to wait for."""
+
+    device = CUDA
 
     def __init__(self, *_: Any, **__: Any) -> None: ...
 
@@ -477,6 +494,7 @@ def _pretend_cuda(gpu: SimulatedGpu) -> None:
         "graph": simulated_graphs.capture,
         "is_current_stream_capturing": lambda: simulated_graphs.capturing() is not None,
         "set_sync_debug_mode": partial(setattr, gpu, "sync_debug_mode"),
+        "mem_get_info": lambda *_: (_MEMORY_BYTES - Allocation.in_use, _MEMORY_BYTES),
         "memory_allocated": lambda *_: Allocation.in_use,
         "max_memory_allocated": lambda *_: Allocation.peak,
         "max_memory_reserved": lambda *_: Allocation.peak,

@@ -1,4 +1,4 @@
-"""These need a card, and no nerfstudio, dataset or download. test_gpu_paths.py runs some on a simulated one."""
+"""These need a GPU, and no nerfstudio, dataset or download. test_gpu_paths.py runs some on a simulated one."""
 
 import math
 import warnings
@@ -35,10 +35,14 @@ USERS_HOME = home()
 
 
 @pytest.fixture(scope="module", autouse=True)
-def gsplat_and_seeded_vgg(tmp_path_factory):
+def built_gsplat():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VGGD_HOME", str(USERS_HOME))  # where `vggd setup` left its build
         require_gsplat(CUDA)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def seeded_vgg(tmp_path_factory):
     path = seeded.write(tmp_path_factory.mktemp("vgg") / "vgg.safetensors", seeded.vgg_shapes())
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VGGD_VGG16", str(path))
@@ -83,13 +87,13 @@ def test_group_norm_of_full_size_maps_matches_torchs(single_group):
     maps.requires_grad_()
     ours = norm(maps)
     theirs = torch.nn.functional.group_norm(maps.float(), norm.num_groups, norm.weight, norm.bias, norm.eps)
-    found, expected = ([own, *torch.autograd.grad(own, (maps, norm.weight), seed.to(own))] for own in (ours, theirs))
+    found, expected = ([out, *torch.autograd.grad(out, (maps, norm.weight), seed.to(out))] for out in (ours, theirs))
     for a, b in zip(found, expected):
         assert (a.float() - b.float()).norm() < 0.02 * b.float().norm()
 
 
 def test_a_tensor_on_the_wrong_device_is_an_error():
-    """The tests below rely on this, also on a simulated card."""
+    """The tests below rely on this, also on a simulated GPU."""
     with pytest.raises(RuntimeError, match="same device"):
         torch.ones(3, device=CUDA) + torch.ones(3)
 
@@ -108,16 +112,17 @@ def test_a_step_agrees_with_the_cpu(weights, street, request):
     recipe, bin = bundled_like(request.getfixturevalue(weights)), open_data(street).for_training().load(0)
     recipe.loss.views = 2
     cpu, gpu = (Learner(Vggd.build(recipe.network, device), recipe.training, recipe.loss, 40) for device in (CPU, CUDA))
-    expected, found = cpu.step(0, [bin]), gpu.step(0, [bin.sent_ahead(gpu.network.device)])
+    expected, found = cpu.step(0, [bin]), gpu.step(0, [bin.to(gpu.network.device)])
     assert found.terms == pytest.approx(expected.terms, rel=0.05, abs=1e-4)
     assert found.gradient_norm == pytest.approx(expected.gradient_norm, rel=0.15)
     assert found.depth_ratio == pytest.approx(expected.depth_ratio, rel=0.05)
 
 
-def test_a_step_waits_only_for_the_sights_for_gsplat_and_for_its_report(tiny_vggt, street):
+def test_a_step_syncs_only_for_gsplat_and_for_its_report(tiny_vggt, street):
     recipe, bin = bundled_like(tiny_vggt), open_data(street).for_training().load(0)
     learner = Learner(Vggd.build(recipe.network, CUDA), recipe.training, recipe.loss, 40)
     learner.step(0, [bin])
+    learner.step(0, [bin])  # It captures the backbone.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
@@ -125,8 +130,8 @@ def test_a_step_waits_only_for_the_sights_for_gsplat_and_for_its_report(tiny_vgg
             learner.step(1, [bin])
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    waits = [f"{own.filename}:{own.lineno}" for own in caught if "called a synchronizing" in str(own.message)]
-    assert 1 <= len(waits) <= 12, waits
+    syncs = [f"{one.filename}:{one.lineno}" for one in caught if "called a synchronizing" in str(one.message)]
+    assert 1 <= len(syncs) <= 12, syncs
 
 
 @pytest.mark.parametrize("weights", ["tiny_vggt", "tiny_dino"])
@@ -183,7 +188,7 @@ def test_a_replayed_frame_is_alike_on_both_devices(on_both, street):
 
 
 def finished(function, *arguments):
-    """In the caller's thread, the only one in which a simulated card works."""
+    """In the caller's thread, the only one in which a simulated GPU works."""
     future = Future()
     future.set_result(function(*arguments))
     return future

@@ -29,7 +29,7 @@ from vggd_ns.training.learner import Learner
 CPU = torch.device("cpu")
 simulated = pytest.mark.skipif(
     torch.cuda.is_available() or not torch.backends.cuda.is_built() or torch.__version__ < "2.14",
-    reason="the simulated card needs a CUDA build of torch 2.14, and no real card",
+    reason="the simulated GPU needs a CUDA build of torch 2.14, and no real GPU",
 )
 
 
@@ -43,20 +43,26 @@ def python(*arguments, **variables):
 
 
 @simulated
-def test_steps_and_reconstructions_keep_their_tensors_on_a_simulated_card():
-    chosen = "wrong_device or agrees_with_the_cpu or on_both_devices"
-    assert "7 passed" in python("benchmarks/simulated.py", "pytest", "-q", "tests/test_gpu.py", "-k", chosen)
+def test_steps_reconstructions_and_cuda_graphs_work_on_a_simulated_gpu():
+    chosen = "wrong_device or agrees_with_the_cpu or on_both_devices or test_gpu_graphs"
+    files = ("tests/test_gpu.py", "tests/test_gpu_graphs.py")
+    result = python("benchmarks/simulated.py", "pytest", "-q", *files, "-k", chosen)
+    assert " passed" in result and "skipped" not in result
 
 
 @simulated
-def test_the_papers_size_keeps_within_its_waits_and_bytes():
-    counts = json.loads(python("benchmarks/counts.py", "reconstruction", "training_bin", "--json"))
-    for name, teraflops, waits, gigabytes in (("reconstruction", 17.9, 2, 80), ("training_bin", 50, 12, 250)):
-        own = counts[name]
-        assert own["teraflops"] == pytest.approx(teraflops, rel=0.05)
-        assert 1 <= own["host_syncs"] <= waits, own["host_syncs_by_line"]
-        assert own["gigabytes_moved"] <= gigabytes
-        assert "native_group_norm" not in own["gigabytes_by_operation"]
+def test_the_papers_size_keeps_within_its_counts():
+    jobs = ("reconstruction", "training_bin", "--bins-per-step", "1")
+    counts = json.loads(python("benchmarks/counts.py", *jobs, "--json"))
+    names = ("billion_exponentials", "gigabytes_moved", "launches", "host_syncs")
+    for job, teraflops, limits in (
+        ("reconstruction", 17.9, (30, 80, 200, 0)),
+        ("training_bin", 44, (70, 250, 7000, 9)),
+    ):
+        found = counts[job]
+        assert found["teraflops"] == pytest.approx(teraflops, rel=0.05)
+        assert all(found[name] <= limit for name, limit in zip(names, limits)), found
+        assert "native_group_norm" not in found["gigabytes_by_operation"]
 
 
 def test_the_gpu_reports_parts_need_no_nerfstudio():
@@ -108,6 +114,7 @@ def test_an_attention_kernel_is_chosen_for_the_block_alone_and_refused_on_a_cpu(
 @pytest.mark.skipif(torch.__version__ < "2.7", reason="compiling needs torch 2.7")
 @pytest.mark.parametrize("weights", ["tiny_vggt", "tiny_dino"])
 def test_each_stage_compiles_to_one_graph_that_serves_other_cameras_too(weights, request, monkeypatch):
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
     monkeypatch.setattr(NetworkConfig, "dtype", lambda self, device: torch.bfloat16)
     monkeypatch.setattr(MemoryConfig, "splits_views", lambda self, maps: False)
     config = tiny_recipe(request.getfixturevalue(weights)).network
@@ -117,7 +124,11 @@ def test_each_stage_compiles_to_one_graph_that_serves_other_cameras_too(weights,
     network = Vggd.build(config, CPU)
     views = Views(torch.rand(2, 3, 16, 24), ring(2, 16, 24))
     moved = replace(views, cameras=views.cameras.shifted(torch.tensor([9.0, 3, 0])))
-    assert len({len(network.volume_head.sights(own.cameras)[0].cells) for own in (views, moved)}) == 2
+    counts = [
+        len(network.volume_head.visibility.get(one.cameras, CPU, padded=False)[0].cells) for one in (views, moved)
+    ]
+    assert counts[0] != counts[1]
+    network.volume_head.visibility.get(moved.cameras, CPU, padded=True)  # The padding then has room for both rigs.
     expected, names = network(moved).gaussians(), list(network.state_dict())
 
     graphs = []
@@ -127,6 +138,7 @@ def test_each_stage_compiles_to_one_graph_that_serves_other_cameras_too(weights,
     count = len(graphs)
     torch.testing.assert_close(network(moved).gaussians().tensors, expected.tensors)
     assert 4 <= count == len(graphs) <= 7 and list(network.state_dict()) == names
+    assert Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).is_relative_to(os.environ["VGGD_HOME"])
 
 
 def test_gsplat_is_called_by_its_signature_and_conventions(monkeypatch):

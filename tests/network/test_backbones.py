@@ -96,6 +96,42 @@ def test_unused_heads_are_ignored_and_the_checksum_ignores_precision(tiny_vggt, 
     assert not any(parameter.requires_grad for parameter in half.parameters())
 
 
+def test_a_frozen_layer_holds_its_weights_in_the_precision_that_it_runs_in(tiny_vggt):
+    block = load(tiny_vggt, dtype=torch.bfloat16).backbone.aggregator.global_blocks[0]
+    in_float32 = {name.split(".")[0] for name, tensor in block.state_dict().items() if tensor.dtype == torch.float32}
+    assert in_float32 == {"norm1", "norm2", "ls1", "ls2"}
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="an older torch refuses these files")
+def test_vggts_model_pt_is_the_same_backbone_and_runs_no_code(tiny_vggt, tmp_path, monkeypatch):
+    state, path, expected = load_file(tiny_vggt), tmp_path / "model.pt", load(tiny_vggt)
+    torch.save(state, path)
+    for source in (path, tmp_path):
+        found = load(source)
+        assert found.backbone.fingerprint == expected.backbone.fingerprint
+        torch.testing.assert_close(found.depth_head, expected.depth_head)
+
+    class TouchesAFile:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save(state | {"extra": TouchesAFile()}, tmp_path / "code.pt")
+    torch.save({"step": 3}, tmp_path / "other.pt")
+    (tmp_path / "cut.pt").write_bytes(path.read_bytes()[:-100])
+    for name, cause in (
+        ("code", "holds code"),
+        ("other", "not a state dict"),
+        ("cut", "not a whole"),
+        ("no", "no file"),
+    ):
+        with pytest.raises(VggdError, match=cause):
+            load(tmp_path / f"{name}.pt")
+    assert not (tmp_path / "ran").exists()
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
+    with pytest.raises(VggdError, match=r"risk of running code.*model\.safetensors"):
+        load(path)
+
+
 def test_loading_is_strict(tiny_vggt, tiny_dino, tmp_path):
     state = load_file(tiny_vggt)
     del state["aggregator.global_blocks.2.ls1.gamma"]

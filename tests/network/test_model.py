@@ -3,17 +3,20 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch._prims_common import suggest_memory_format
 
-from tests.scenes import decibels, ring
+from tests.scenes import decibels, random_pose, ring
 from tests.tiny import tiny_recipe
 from vggd_ns import VggdError, render
 from vggd_ns.geometry import Cuboid, Views
 from vggd_ns.network import NetworkConfig, Vggd
 from vggd_ns.network.heads.composer import BoundsConfig, Composer
-from vggd_ns.network.heads.deformable import ImageAttention, sights
+from vggd_ns.network.heads.deformable import ImageAttention
 from vggd_ns.network.heads.norm import ByReductions, GroupNorm
+from vggd_ns.network.heads.pixel import PixelHeadConfig
 from vggd_ns.network.heads.sampling import sample_and_mix
 from vggd_ns.network.heads.triplane import Grid
+from vggd_ns.network.heads.visibility import VisibilityCache, visible_cells
 from vggd_ns.network.heads.volume import VolumeHead, VolumeHeadConfig
 from vggd_ns.network.memory import MemoryConfig
 from vggd_ns.training.recipes import lite
@@ -126,7 +129,7 @@ def test_the_gpus_group_norm_matches_torchs_in_values_and_gradients(single_group
     ours = ByReductions.apply(*inputs, norm.num_groups, norm.eps)
     theirs = torch.nn.functional.group_norm(maps.float().contiguous(), norm.num_groups, *inputs[1:], norm.eps)
     assert ours.dtype == dtype and ours.is_contiguous(memory_format=torch.channels_last)
-    found, expected = ([own, *torch.autograd.grad(own.float(), inputs, seed)] for own in (ours, theirs))
+    found, expected = ([out, *torch.autograd.grad(out.float(), inputs, seed)] for out in (ours, theirs))
     for a, b in zip(found, expected, strict=True):
         assert (a.float() - b.float()).norm() < tolerance * b.float().norm()
 
@@ -139,12 +142,61 @@ def test_a_cell_never_reads_a_camera_that_does_not_see_it():
     attention = ImageAttention(8, 4, (4, 4, 4), MemoryConfig())
     attention.offsets[0].bias.mul_(3)
     planes, features = [torch.randn(*grid.shape(plane), 8) for plane in range(3)], torch.randn(2, 6, 8, 8)
-    together = attention(planes, features, sights(grid, (4, 4, 4), cameras))[0].flatten(0, 1)
+    together = attention(planes, features, visible_cells(grid, (4, 4, 4), cameras))[0].flatten(0, 1)
     for view in range(2):
-        seen = sights(grid, (4, 4, 4), cameras[view])
+        seen = visible_cells(grid, (4, 4, 4), cameras[view])
         alone = attention(planes, features[view : view + 1], seen)[0].flatten(0, 1)
         assert len(seen[0].cells) > 4
         torch.testing.assert_close(together[seen[0].cells], alone[seen[0].cells], atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_padded_pairs_change_nothing_and_keep_their_shapes_while_the_rig_moves_a_little():
+    torch.manual_seed(0)
+    grid, anchors = Grid(Cuboid((-8, -8, -4), (8, 8, 4)), (32, 32, 8)), (4, 4, 4)
+    attention, cache = ImageAttention(8, 4, anchors, MemoryConfig()), VisibilityCache(grid, anchors, stride=1)
+    planes, features = [torch.randn(*grid.shape(plane), 8) for plane in range(3)], torch.randn(3, 6, 8, 8)
+    counts, lengths = set(), set()
+    for _ in range(5):
+        cameras = ring(3, 6, 8).shifted(0.05 * torch.randn(3))
+        exact, padded = visible_cells(grid, anchors, cameras), cache.get(cameras, CPU, padded=True)
+        torch.testing.assert_close(attention(planes, features, padded), attention(planes, features, exact))
+        counts.add(tuple(len(plane.cells) for plane in exact))
+        lengths.add(tuple(len(plane.cells) for plane in padded))
+    assert len(counts) > 2 and len(lengths) == 1
+    there_and_back = cameras.transformed(random_pose(0, 500)).transformed(random_pose(0, 500).inverse())
+    assert cache.get(there_and_back, CPU, padded=True) is padded
+    turned = cameras[[1, 2, 0]]
+    expected = attention(planes, features, visible_cells(grid, anchors, turned))
+    torch.testing.assert_close(attention(planes, features, cache.get(turned, CPU, padded=True)), expected)
+
+
+def test_new_runs_get_heads_of_64_channels_and_one_setting_gives_omni_scenes(tiny_vggt):
+    assert PixelHeadConfig().heads_by_stage() == [2, 4, 8, 8]
+    config = tiny_recipe(tiny_vggt).network
+    for heads, expected in ((None, {(8, 2), (16, 4)}), (8, {(8, 8), (16, 8)})):
+        config.pixel = replace(config.pixel, heads=heads, head_width=4)
+        attentions = [part for part in Vggd.build(config, CPU).pixel_head.modules() if hasattr(part, "heads")]
+        assert {(part.query.in_features, part.heads) for part in attentions} == expected
+
+
+def test_every_convolution_gets_maps_whose_strides_say_channels_last(tiny_vggt):
+    """Or else torch 2.11 expects another layout of the weight's gradient than cuDNN gives, and compiled steps fail."""
+    network, layouts = Vggd.build(tiny_recipe(tiny_vggt).network, CPU), set()
+    network.memory.recompute = False
+    for head in (network.pixel_head, network.volume_head):
+        for layer in (part for part in head.modules() if isinstance(part, torch.nn.Conv2d)):
+            layer.register_forward_pre_hook(lambda _, inputs: layouts.add(suggest_memory_format(inputs[0])))
+    network(smooth_views())
+    assert layouts == {torch.channels_last}
+
+
+def test_frames_that_are_encoded_together_do_not_inform_each_other(network):
+    first, second = smooth_views().images, smooth_views().images.flip(-1, -2)
+    together = network.backbone(torch.cat([first, second]), 1, frames=2)
+    for tokens, images in ((together[:3], first), (together[3:], second)):
+        alone = network.backbone(images, 1)
+        torch.testing.assert_close(vars(tokens), vars(alone), atol=1e-4, rtol=0)
 
 
 def test_views_inform_each_other_in_the_pixel_head(tiny_dino):
@@ -174,7 +226,7 @@ def test_the_untrained_volume_is_faint_and_has_a_gradient(config, size):
     """Each method's grid, at that method's image size."""
     torch.manual_seed(0)
     head, views = VolumeHead(config, 4, MemoryConfig(), Composer(BoundsConfig())), smooth_views(1, *size)
-    gaussians = head(torch.randn(1, 4, *size), torch.full((1, *size), 10.0), views, head.sights(views.cameras))
+    gaussians = head(torch.randn(1, 4, *size), torch.full((1, *size), 10.0), views)
     drawn = render(gaussians, views.cameras)
     assert 0 < drawn.alpha.mean() < 0.15
     (drawn.rgb - views.images).square().mean().backward()
@@ -194,7 +246,7 @@ def test_points_seed_the_cells_that_they_lie_in():
 
 def test_a_camera_sees_only_the_cells_before_it():
     grid = Grid(Cuboid((-8, -8, -1), (8, 8, 1)), (8, 8, 2))
-    seen = grid.centres(CPU)[:, :, 0].flatten(0, 1)[sights(grid, (2, 2, 2), ring(1))[0].cells]
+    seen = grid.centres(CPU)[:, :, 0].flatten(0, 1)[visible_cells(grid, (2, 2, 2), ring(1))[0].cells]
     assert len(seen) > 4 and (seen[:, 0] > seen[:, 1].abs()).all()
 
 

@@ -56,6 +56,34 @@ def test_the_backbone_trains_frozen_and_its_model_loads_only_with_trust(tiny_din
     torch.testing.assert_close(loaded(bin.context).depth, network.eval()(bin.context).depth)
 
 
+@pytest.mark.parametrize(
+    ("part", "kind", "module"),
+    [("neck", "LinearNeck", "neck"), ("pixel", "ConvHead", "pixel_head"), ("volume", "ConvHead", "volume_head")],
+)
+def test_a_neck_or_head_trains_and_its_model_loads_only_with_trust(part, kind, module, tiny_dino, street, tmp_path):
+    recipe, bin = tiny_recipe(tiny_dino), open_data(street, cameras=("CAM_FRONT",)).for_training().load(0)
+    getattr(recipe.network, part).kind = f"my_parts:{kind}"
+    network = Vggd.build(recipe.network, CPU, trust_code=True)
+    mine = getattr(network, module)
+    first = {name: tensor.clone() for name, tensor in mine.state_dict().items()}
+    recipe.training.weight_decay = 0
+    Learner(network, recipe.training, recipe.loss, 10).step(0, [bin])
+    assert type(mine).__name__ == kind and not same_weights(mine.state_dict(), first)
+
+    save_model(tmp_path, network, ModelConfig(recipe.network, network.backbone.fingerprint, (16, 32), 2, "lidar"), 0)
+    del sys.modules["my_parts"]
+    with pytest.raises(VggdError, match=rf"{part}.*my_parts:{kind}.*trust_code=True"):
+        Reconstructor.load(tmp_path, CPU)
+    assert "my_parts" not in sys.modules
+    loaded = Reconstructor.load(tmp_path, CPU, trust_code=True).network
+    found, expected = (one.infer(bin.context).gaussians().tensors for one in (loaded, network.eval()))
+    torch.testing.assert_close(found, expected)
+
+    getattr(recipe.network, part).kind = "my_parts:ResNet"
+    with pytest.raises(VggdError, match=r"is not a .*Derive it from"):
+        Vggd.build(recipe.network, CPU, trust_code=True)
+
+
 def test_the_loss_term_is_weighted_logged_and_followed(tiny_dino, street):
     recipe, bin, reports = tiny_recipe(tiny_dino), open_data(street).for_training().load(0), []
     for term in ("my_parts:smooth_depth", "my_parts:smooth_depth=1000"):

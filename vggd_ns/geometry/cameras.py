@@ -1,6 +1,5 @@
 """Pinhole cameras."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -76,9 +75,12 @@ class Cameras:
             )
 
     def with_(self, **changes: Any) -> "Cameras":
-        """A copy with some fields replaced, unchecked: checks would stall a GPU."""
-        cameras = copy.copy(self)
-        vars(cameras).update(changes)
+        """A copy with some fields replaced, unchecked: checks would be host syncs."""
+        cameras = object.__new__(Cameras)  # torch.compile cannot trace `copy.copy` in torch 2.11.
+        for name in ("intrinsics", "camera_to_world", "height", "width"):
+            setattr(cameras, name, getattr(self, name))
+        for name, value in changes.items():
+            setattr(cameras, name, value)
         return cameras
 
     @staticmethod

@@ -13,7 +13,7 @@ from vggd_ns.geometry.cameras import Cameras
 from vggd_ns.geometry.views import Views
 
 MOSTLY_SCENE = 0.8
-"""A resized mask keeps a pixel if more than this share of it was kept."""
+"""A resized mask keeps a pixel if more than this share of it was valid."""
 _SAME_SHAPE = 1.05
 """Shapes within this ratio count as one."""
 
@@ -99,13 +99,13 @@ def resized_views(
     masks: Sequence[Bool[Tensor, "_ _"] | None],
     size: tuple[int, int],
 ) -> Views:
-    """One frame at the working size. Pixels and cameras each stay on their device, and nothing waits for a GPU."""
+    """One frame at the working size. Pixels and cameras each stay on their device, and there is no host sync."""
     aspect = rig_aspect(cameras)
     views = []
     for image, camera, mask in zip(images, cameras, masks):
         placement = Placement.of(camera, size, aspect)
         small = placement.padded(resized_image(image, placement.inner))
-        kept = None if mask is None else resized_mask(mask, placement.inner)
-        kept = placement.padded_mask(kept, image.device)
-        views.append(Views(small[None], placement.camera(camera), None if kept is None else kept[None]))
+        valid = None if mask is None else resized_mask(mask, placement.inner)
+        valid = placement.padded_mask(valid, image.device)
+        views.append(Views(small[None], placement.camera(camera), None if valid is None else valid[None]))
     return Views.cat(views)

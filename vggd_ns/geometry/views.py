@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from vggd_ns.geometry.cameras import Cameras
-from vggd_ns.support.transfers import beside_compute, upload
+from vggd_ns.support.transfers import upload
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Views:
         if any(part.masks is not None for part in parts):
             parts = [replace(part, masks=part.valid()) for part in parts]
         maps = [part._maps() for part in parts]
-        joined = {name: torch.cat([own[name] for own in maps]) for name in maps[0] if all(name in own for own in maps)}
+        joined = {name: torch.cat([one[name] for one in maps]) for name in maps[0] if all(name in one for one in maps)}
         return Views(cameras=Cameras.cat([part.cameras for part in parts]), **joined)
 
     def _maps(self) -> dict[str, Tensor]:
@@ -86,12 +86,4 @@ class Bin:
     def to(self, device: torch.device | str) -> "Bin":
         return self.map(lambda views: views.to(device))
 
-    def sent_ahead(self, device: torch.device) -> "Bin":
-        """`to`, for a loader's thread: the upload runs while a GPU computes earlier bins."""
-        if device.type != "cuda":
-            return self
-        with beside_compute(device) as uploaded:
-            bin = self.to(device)
-            for views in (bin.start, bin.context, bin.end):
-                uploaded += [*views._maps().values(), views.cameras.intrinsics, views.cameras.camera_to_world]
-        return bin
+    sent_ahead = to

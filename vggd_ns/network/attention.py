@@ -1,4 +1,4 @@
-"""Choosing among torch's attention kernels. They agree to rounding, and which is fastest depends on the card."""
+"""Choosing among torch's attention kernels. They agree to rounding, and which is fastest depends on the GPU."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

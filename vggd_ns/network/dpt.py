@@ -16,10 +16,11 @@ def _with_position(maps: Maps, aspect: float) -> Maps:
     channels, rows, columns = maps.shape[1:]
     quarter = math.ceil(channels / 4)
     diagonal = math.sqrt(aspect**2 + 1)
-    frequencies = 100 ** (-torch.arange(quarter, device=maps.device) / quarter)
+    frequencies = torch.logspace(0, 1 / quarter - 1, quarter, base=100, device=maps.device)
 
     def code(count: int, span: float) -> Float[Tensor, "count half"]:
-        angles = span * ((2 * torch.arange(count, device=maps.device) + 1) / count - 1)[:, None] * frequencies
+        last = span * (1 - 1 / count)
+        angles = torch.linspace(-last, last, count, device=maps.device)[:, None] * frequencies
         return (0.1 * torch.cat([angles.sin(), angles.cos()], dim=-1)).to(maps.dtype)
 
     across, down = code(columns, aspect / diagonal), code(rows, 1 / diagonal)

@@ -12,11 +12,15 @@ from torch.utils.checkpoint import checkpoint
 @dataclass
 class MemoryConfig:
     recompute: bool = True
-    """Recompute large activations in the backward pass instead of keeping them."""
+    """Recompute large activations in the backward pass, except on a GPU that has room for them."""
     samples_at_once: int = 1_000_000
     """Deformable attention samples taken at a time."""
     voxels_at_once: int = 150_000
     """Voxels decoded at a time."""
+    roomy_gigabytes: float = 30.0
+    """A GPU with this much free memory does not recompute, unless it runs out. Any other does from the first step."""
+    cuda_graphs: bool = True
+    """On a GPU, replay inference and training's backbone as CUDA graphs, which hold on to their memory."""
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.recompute and torch.is_grad_enabled():

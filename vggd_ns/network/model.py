@@ -1,6 +1,8 @@
 """The whole network: a frame's images and cameras in, Gaussians out."""
 
+import itertools
 import math
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -8,19 +10,25 @@ import torch
 from torch import Tensor, nn
 
 from vggd_ns.geometry import Reconstruction, Views
-from vggd_ns.network.backbones.loading import BackboneConfig, Pretrained, load_backbone
+from vggd_ns.network.backbones.base import Images, Tokens
+from vggd_ns.network.backbones.loading import BACKBONE_KINDS, BackboneConfig, Pretrained, load_backbone
 from vggd_ns.network.backbones.transformer import Block
+from vggd_ns.network.compiling import prepare_compiler
+from vggd_ns.network.graphs import GraphCache, exclusive
 from vggd_ns.network.heads.composer import BoundsConfig, Composer
-from vggd_ns.network.heads.deformable import Sight
-from vggd_ns.network.heads.pixel import PixelHead, PixelHeadConfig
+from vggd_ns.network.heads.pixel import PIXEL_KINDS, PixelHead, PixelHeadConfig
 from vggd_ns.network.heads.sampling import try_fused_sampling
 from vggd_ns.network.heads.shell import Shell
-from vggd_ns.network.heads.volume import VolumeHead, VolumeHeadConfig
+from vggd_ns.network.heads.visibility import VisibleCells
+from vggd_ns.network.heads.volume import VOLUME_KINDS, VolumeHead, VolumeHeadConfig
 from vggd_ns.network.memory import MemoryConfig
-from vggd_ns.network.neck import DualPathNeck, NeckConfig
+from vggd_ns.network.neck import NECK_KINDS, NeckConfig
+from vggd_ns.support.devices import load_cuda_linalg
 from vggd_ns.support.errors import VggdError
 
-_COMPILES_FROM = "2.7"
+_KINDS = {"backbone": BACKBONE_KINDS, "neck": NECK_KINDS, "pixel": PIXEL_KINDS, "volume": VOLUME_KINDS}
+_FRAMES_AT_ONCE = 4
+"""In a GPU's batch for the backbone. More would only hold more tokens."""
 
 
 @dataclass
@@ -43,10 +51,17 @@ class NetworkConfig:
     def check(self) -> None:
         """Refuse sizes that would exhaust any machine, before anything is allocated."""
         neck, pixel, volume = self.neck, self.pixel, self.volume
-        widths = (*neck.level_widths, neck.fused_width // 2, *pixel.widths, volume.width, *volume.grid)
+        widths = (
+            *neck.level_widths,
+            neck.fused_width // 2,
+            *pixel.widths,
+            pixel.head_width,
+            volume.width,
+            *volume.grid,
+        )
         counts = (
             len(pixel.widths),
-            pixel.heads,
+            1 if pixel.heads is None else pixel.heads,
             volume.heads,
             volume.layers,
             neck.road.layers,
@@ -69,7 +84,19 @@ class NetworkConfig:
                 raise VggdError(f"The network's {name} must be from {least} to {most:,}, not {list(values)}.")
         if neck.road.width % 4:
             raise VggdError(f"The network's road width must be a multiple of 4, not {neck.road.width}.")
+        if self.decoder == "direct" and {"pixel", "volume"} & set(self.outside_parts()):
+            raise VggdError("The `direct` decoder takes the place of both heads. Leave it out to use your own head.")
         self.bounds.check()
+
+    def outside_parts(self) -> list[str]:
+        """The parts whose `kind` is an import path."""
+        return [name for name, kinds in _KINDS.items() if getattr(self, name).kind not in kinds.built_in]
+
+    def require_trust(self, trust_code: bool, replaced: Collection[str] = ()) -> None:
+        """Refuse import paths to which the user has not agreed. `replaced` names settings, such as `neck.kind`."""
+        for name, kinds in _KINDS.items():
+            if f"{name}.kind" not in replaced:
+                kinds.require_trust(getattr(self, name).kind, trust_code)
 
     def dtype(self, device: torch.device) -> torch.dtype:
         fast = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
@@ -77,18 +104,25 @@ class NetworkConfig:
 
 
 class Vggd(nn.Module):
-    def __init__(self, config: NetworkConfig, pretrained: Pretrained) -> None:
+    def __init__(self, config: NetworkConfig, pretrained: Pretrained, trust_code: bool = False) -> None:
         super().__init__()
         self.config = config
+        self.memory = memory = replace(config.memory)
+        """What the parts follow. Training changes it to suit the GPU, and leaves the stored settings as they are."""
         self.backbone = pretrained.backbone
         composer = Composer(config.bounds)
-        self.neck = DualPathNeck(config.neck, pretrained, config.memory, composer)
-        channels = self.neck.channels
-        direct = config.decoder == "direct"
-        self.pixel_head = PixelHead(config.pixel, channels, config.memory, composer, direct)
-        self.volume_head = None if direct else VolumeHead(config.volume, channels, config.memory, composer)
-        self.shell = Shell(config.shell, channels, composer) if config.shell else None
+        self.neck = NECK_KINDS.find(config.neck.kind, trust_code)(config.neck, pretrained, memory, composer)
+        shared = (self.neck.channels, memory, composer)
+        if config.decoder == "direct":
+            self.pixel_head = PixelHead(config.pixel, *shared, direct=True)
+            self.volume_head = None
+        else:
+            self.pixel_head = PIXEL_KINDS.find(config.pixel.kind, trust_code)(config.pixel, *shared)
+            self.volume_head = VOLUME_KINDS.find(config.volume.kind, trust_code)(config.volume, *shared)
+        self.shell = Shell(config.shell, self.neck.channels, composer) if config.shell else None
         self.compiled = False
+        self._inference_graphs = GraphCache()
+        self._backbone_graphs = GraphCache()
 
     @staticmethod
     def build(
@@ -101,23 +135,25 @@ class Vggd(nn.Module):
     ) -> "Vggd":
         """Load the backbone, and start the rest from `seed`, so that all ranks start alike.
 
-        A stored model gives its backbone's `checksum`. A backbone that is named by import path needs `trust_code`.
+        A stored model gives its backbone's `checksum`. A part that is named by import path needs `trust_code`.
         """
+        config.require_trust(trust_code)
         config.check()
         pretrained = load_backbone(config.backbone, config.dtype(device), checksum, trust_code)
+        if device.type == "cuda":
+            load_cuda_linalg(device)
         if device.type == "cuda" and config.decoder != "direct":
             try_fused_sampling(device)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return Vggd(config, pretrained).to(device, memory_format=torch.channels_last)  # pyright: ignore
+            return Vggd(config, pretrained, trust_code).to(device, memory_format=torch.channels_last)  # pyright: ignore
 
     def compile_stages(self, **options: Any) -> None:
         """Run each stage as one graph of `torch.compile`, which gets the `options`. The first calls take minutes.
 
         The backbone's blocks are compiled one by one: they share three graphs, where the whole would be 72 blocks long.
         """
-        if torch.__version__ < _COMPILES_FROM:  # torch's version compares as a version.
-            raise VggdError(f"Compiling needs torch {_COMPILES_FROM} or later. Upgrade it, or turn compiling off.")
+        prepare_compiler()
         if self.compiled:
             return
         blocks = [module for module in self.backbone.modules() if isinstance(module, Block)]
@@ -125,47 +161,104 @@ class Vggd(nn.Module):
             if stage is not None:
                 stage.compile(**options)
         self.compiled = True
+        self.release_graphs()
 
     @property
     def device(self) -> torch.device:
-        return self.pixel_head.output.weight.device
+        return next(self.parameters()).device
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, self.config.dtype(self.device) == torch.bfloat16)
+        """Only training caches the cast weights. A CUDA graph must cast them itself, to see them change."""
+        enabled = self.config.dtype(self.device) == torch.bfloat16
+        return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=torch.is_grad_enabled())
+
+    def forward(self, views: Views, pixel_only: bool = False, tokens: Tokens | None = None) -> Reconstruction:
+        """The cameras must be in the rig frame. Only images, cameras and masks are read, from any device.
+
+        `pixel_only` skips the volume head and the shell. `tokens` are the frame's from `encode`.
+        """
+        visible = self._visible_cells(views, pixel_only)
+        return self._stages(self._uploaded(views), visible, pixel_only, tokens)
 
     @torch.no_grad()
     def infer(self, views: Views, pixel_only: bool = False) -> Reconstruction:
-        """The forward pass without gradients."""
-        return self(views, pixel_only)
+        """The forward pass without gradients, for any number of threads. The result is the caller's own.
 
-    def forward(self, views: Views, pixel_only: bool = False) -> Reconstruction:
-        """The cameras must be in the rig frame. Only images, cameras and masks are read, from any device.
-
-        `pixel_only` skips the volume head and the shell.
+        On a GPU, a call that comes again at the same shapes replays a CUDA graph.
         """
-        views = Views(views.images, views.cameras, views.masks).to(self.device)
-        seen = [] if pixel_only else self._sights(views)
-        if views.masks is not None:
-            views = replace(views, images=views.images.masked_fill(~views.masks[:, None], 0.5))
+        if self.training or self.config.outside_parts() or not self._uses_graphs():
+            return self(views, pixel_only)
+        with exclusive(self.device):
+            visible = self._visible_cells(views, pixel_only)
+            inputs = (self._uploaded(views), visible, pixel_only)
+            return self._inference_graphs.run(self._stages, inputs, self, repr(self.config))
+
+    def encode(self, frames: Sequence[Views]) -> Iterator[Tokens]:
+        """The frozen backbone's tokens of each frame. A GPU takes several frames together, in a CUDA graph."""
+        count = _FRAMES_AT_ONCE if self.device.type == "cuda" else 1
+        for _, group in itertools.groupby(frames, key=lambda views: views.images.shape):
+            while batch := [_masked(self._uploaded(views)).images for views in itertools.islice(group, count)]:
+                inputs = (torch.cat(batch), len(batch))
+                if self._uses_graphs() and "backbone" not in self.config.outside_parts():
+                    tokens = self._backbone_graphs.run(self._tokens, inputs, self.backbone, repr(self.config))
+                else:
+                    tokens = self._tokens(*inputs)
+                views = len(batch[0])
+                yield from (tokens[frame * views : (frame + 1) * views] for frame in range(len(batch)))
+
+    def _stages(
+        self, views: Views, visible: list[VisibleCells] | None, pixel_only: bool, tokens: Tokens | None = None
+    ) -> Reconstruction:
+        """Static shapes, no host sync and no copy from the host, so that a CUDA graph can hold it."""
+        views = _masked(views)
+        if tokens is None:
+            tokens = self._tokens(views.images)
         with self.autocast():
-            with torch.no_grad():
-                tokens = self.backbone(views.images, self.config.backbone.zoom)
             depth, features = self.neck(tokens, views.images, views.cameras)
             pixel = self.pixel_head(features, depth, views)
-            if pixel_only:
-                return Reconstruction(depth, pixel, None, None, features.detach())
-            volume = None if self.volume_head is None else self.volume_head(features, depth, views, seen)
-            shell = None if self.shell is None else self.shell(features, depth, views)
+            if len(pixel) != depth.numel():
+                raise VggdError(f"The pixel head must give one Gaussian a pixel: {depth.numel()}, not {len(pixel)}.")
+            volume = shell = None
+            if self.volume_head is not None and not pixel_only:
+                volume = self.volume_head(features, depth, views, *([] if visible is None else [visible]))
+            if self.shell is not None and not pixel_only:
+                shell = self.shell(features, depth, views)
         return Reconstruction(depth, pixel, volume, shell, features.detach())
 
-    def _sights(self, views: Views) -> list[Sight]:
-        """The one wait for a GPU. It comes first, while the GPU has nothing else to finish."""
-        seen = [] if self.volume_head is None else self.volume_head.sights(views.cameras)
-        if self.compiled:  # The number of pairs differs from frame to frame.
-            for sight in seen:
-                for tensor in (sight.cells, sight.anchors, sight.first_rows):
-                    torch._dynamo.maybe_mark_dynamic(tensor, 0)
-        return seen
+    def _tokens(self, images: Images, frames: int = 1) -> Tokens:
+        with torch.no_grad(), self.autocast():
+            return self.backbone(images, self.config.backbone.zoom, frames)
+
+    def _uploaded(self, views: Views) -> Views:
+        return Views(views.images, views.cameras, views.masks).to(self.device)
+
+    def _visible_cells(self, views: Views, pixel_only: bool) -> list[VisibleCells] | None:
+        """A new rig costs the one host sync. It comes first, while the GPU has nothing else to finish."""
+        if pixel_only or not isinstance(self.volume_head, VolumeHead):
+            return None
+        padded = self.compiled or self.device.type == "cuda"
+        return self.volume_head.visibility.get(views.cameras, self.device, padded)
+
+    def _uses_graphs(self) -> bool:
+        return self.device.type == "cuda" and self.memory.cuda_graphs and not torch.cuda.is_current_stream_capturing()
+
+    def release_graphs(self) -> None:
+        """Give up the CUDA graphs and their memory. Calls that repeat are captured again."""
+        self._inference_graphs.clear()
+        self._backbone_graphs.clear()
+
+    def train(self, mode: bool = True) -> "Vggd":
+        """Training needs the memory of inference's graphs, and their pool is freed only with its last graph."""
+        if mode and len(self._inference_graphs):
+            self.release_graphs()
+        elif mode:
+            self._inference_graphs.clear()  # So that a viewer's calls between steps do not count as repeats.
+        return super().train(mode)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> "Vggd":
+        """`to` and `cpu` come here. A graph would keep the old weights on the GPU."""
+        self.release_graphs()
+        return super()._apply(*args, **kwargs)
 
     def trained_state(self) -> dict[str, Tensor]:
         """Everything but the frozen backbone."""
@@ -178,10 +271,15 @@ class Vggd(nn.Module):
                 f"{source} was trained on other backbone weights (checksum {fingerprint}, not "
                 f"{self.backbone.fingerprint}). Set VGGD_BACKBONE to the weights that it was trained on."
             )
-        own, given = ({name: value.shape for name, value in part.items()} for part in (self.trained_state(), state))
-        if wrong := sorted(name for name in own | given if own.get(name) != given.get(name)):
+        wanted, given = ({name: value.shape for name, value in part.items()} for part in (self.trained_state(), state))
+        if wrong := sorted(name for name in wanted | given if wanted.get(name) != given.get(name)):
             raise VggdError(
                 f"{source} does not fit this network: {len(wrong)} tensors are missing, extra or of another shape, "
                 f"such as {wrong[0]}. Use the network settings that it was trained with."
             )
         self.load_state_dict(state, strict=False)
+
+
+def _masked(views: Views) -> Views:
+    """The car's body is grey, so that it changes no result."""
+    return views if views.masks is None else replace(views, images=views.images.masked_fill(~views.masks[:, None], 0.5))

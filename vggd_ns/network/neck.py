@@ -15,6 +15,7 @@ from vggd_ns.network.dpt import DepthDpt, Dpt
 from vggd_ns.network.heads.composer import Composer
 from vggd_ns.network.layers import Maps
 from vggd_ns.network.memory import MemoryConfig
+from vggd_ns.network.parts import Kinds
 from vggd_ns.network.road import Plane, Road, RoadConfig
 
 
@@ -33,14 +34,32 @@ class NeckConfig:
     canonical_focal: float = 316.0
     """Depth is predicted for this focal length, in pixels at the working size, and rescaled by each camera's own."""
     road: RoadConfig = field(default_factory=RoadConfig)
+    kind: str = "dual-path"
+    """dual-path, or your own class as module:name."""
 
 
-class DualPathNeck(nn.Module):
+class Neck(nn.Module):
+    """A subclass sets `channels`, makes its layers for the backbone's widths, and writes `forward`."""
+
+    channels: int
+    """Of the features that it gives to the heads."""
+
     def __init__(self, config: NeckConfig, pretrained: Pretrained, memory: MemoryConfig, composer: Composer) -> None:
         super().__init__()
         self.config = config
         self.memory = memory
         self.composer = composer
+
+    def forward(
+        self, tokens: Tokens, images: Maps, cameras: Cameras
+    ) -> tuple[Float[Tensor, "view height width"], Maps]:
+        """Float32 depth in metres, and features, both at the images' size."""
+        raise NotImplementedError
+
+
+class DualPathNeck(Neck):
+    def __init__(self, config: NeckConfig, pretrained: Pretrained, memory: MemoryConfig, composer: Composer) -> None:
+        super().__init__(config, pretrained, memory, composer)
         backbone = pretrained.backbone
         widths = (config.level_widths, config.fused_width)
         if pretrained.depth_head:
@@ -75,3 +94,6 @@ class DualPathNeck(nn.Module):
         if plane is not None:
             log_depth = plane.blend(log_depth, choice=raw[:, 1])
         return self.composer.depth(log_depth)
+
+
+NECK_KINDS = Kinds("neck", Neck, {"dual-path": DualPathNeck})

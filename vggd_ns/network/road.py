@@ -103,9 +103,9 @@ class Road(nn.Module):
     def _plane(self, raw: Float[Tensor, "view 3"], cameras: Cameras) -> Plane:
         config = self.config
         positions = cameras.positions.float()
-        own_levels = positions[:, 2] - config.usual_height * (raw[:, 0] / 4).tanh().exp()
+        road_levels = positions[:, 2] - config.usual_height * (raw[:, 0] / 4).tanh().exp()
         apart = (positions[:, None] - positions).square().sum(-1) / config.rig_reach**2
-        heights = positions[:, 2] - (-apart).softmax(1) @ own_levels
+        heights = positions[:, 2] - (-apart).softmax(1) @ road_levels
         log_height = (heights / config.usual_height).clamp(min=0.1).log()
         pitch, roll = (config.most_tilt * (raw[:, 1:, None, None] / 16).tanh()).unbind(1)
         rise, right = _bearings(cameras)

@@ -32,7 +32,8 @@ def to_pixels(images: Images) -> UInt8[np.ndarray, "view height width 3"]:
 
 def color_depth(depth: Float[Tensor, "view height width"]) -> Images:
     """One scale for every picture: red at 2 m to dark blue at 200 m, in even ratios. Black where there is none."""
-    palette = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_TURBO)[::-1, 0, ::-1] / 255
+    turbo = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_TURBO)
+    palette = turbo.reshape(256, 3)[::-1, ::-1] / 255
     shade = (
         (255 * (depth.detach().clamp(NEAREST, FARTHEST) / NEAREST).log() / math.log(FARTHEST / NEAREST))
         .nan_to_num()

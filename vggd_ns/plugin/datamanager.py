@@ -18,7 +18,7 @@ from vggd_ns.data.config import AugmentationConfig, DataConfig
 from vggd_ns.data.dataset import Dataset, SplitName
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.paths import OPENGL_FLIP
-from vggd_ns.plugin.viewer.reels import SPLITS
+from vggd_ns.plugin.viewer.sequences import SPLITS
 from vggd_ns.support.errors import exit_on_user_error
 from vggd_ns.support.files import safe_name
 

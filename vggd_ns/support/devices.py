@@ -1,4 +1,4 @@
-"""The one place that chooses a device. A card that cannot be used is an error, never a reason to use the CPU."""
+"""The one place that chooses a device. A GPU that cannot be used is an error, never a reason to use the CPU."""
 
 import re
 import warnings
@@ -9,19 +9,19 @@ import torch
 from vggd_ns.support.errors import VggdError
 
 Capability = tuple[int, int]
-"""A card's architecture: (9, 0) is an H100's."""
+"""A GPU's architecture: (9, 0) is an H100's."""
 
-_USE_CPU = "To work on the CPU on purpose, hide the card with CUDA_VISIBLE_DEVICES=''."
+_USE_CPU = "To work on the CPU on purpose, hide the GPU with CUDA_VISIBLE_DEVICES=''."
 _LEAST_DRIVER = {"11": 450, "12": 525, "13": 580}
 """For each major version of CUDA."""
 _LEAST_CAPABILITY = (7, 0)
-"""gsplat's backward kernels group threads by label, which earlier cards cannot."""
+"""gsplat's backward kernels group threads by label, which earlier GPUs cannot."""
 _DEVICE_FILES = Path("/dev")
 
 
 def default_device_type() -> str:
-    """`cuda` if a card is present, usable or not. This asks the driver's library, and does not start CUDA."""
-    return "cuda" if torch.cuda.device_count() or _cards_that_torch_cannot_see() else "cpu"
+    """`cuda` if a GPU is present, usable or not. This asks the driver's library, and does not start CUDA."""
+    return "cuda" if torch.cuda.device_count() or _gpus_that_torch_cannot_see() else "cpu"
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -31,16 +31,21 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     except RuntimeError:
         raise VggdError(f"There is no device {str(name)!r}. Use cpu or cuda:N.") from None
     if device.type == "cuda":
-        _check_card(device.index)
+        _check_gpu(device.index)
     elif device.type != "cpu":
         raise VggdError(f"There is no renderer for the device {str(name)!r}. Use cpu or cuda:N.")
     return device
 
 
+def load_cuda_linalg(device: torch.device) -> None:
+    """torch loads it at the first call, and fails ("lazy wrapper") if two threads make that call at once."""
+    torch.linalg.inv_ex(torch.ones(1, 1, device=device))
+
+
 def usable_capabilities() -> list[Capability]:
-    """Those of this machine's cards that torch and gsplat have kernels for."""
+    """Those of this machine's GPUs that torch and gsplat have kernels for."""
     found = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
-    return sorted(own for own in found if own >= _LEAST_CAPABILITY and _torch_runs_on(own))
+    return sorted(gpu for gpu in found if gpu >= _LEAST_CAPABILITY and _torch_runs_on(gpu))
 
 
 def parse_capability(text: str) -> Capability:
@@ -49,12 +54,12 @@ def parse_capability(text: str) -> Capability:
     if match is None:
         raise VggdError(
             f"{text!r} is not an architecture. Give one like 8.0 (A100) or 9.0 (H100), with spaces between several. "
-            "`nvidia-smi --query-gpu=compute_cap --format=csv` prints a card's."
+            "`nvidia-smi --query-gpu=compute_cap --format=csv` prints a GPU's."
         )
     return int(match[1]), int(match[2])
 
 
-def _cards_that_torch_cannot_see() -> bool:
+def _gpus_that_torch_cannot_see() -> bool:
     """torch counts none if it was built without CUDA, or if the driver is broken, as after an update."""
     if torch.cuda._parse_visible_devices() == []:
         return False
@@ -72,7 +77,7 @@ def _count_by_driver() -> int:
         return 0
 
 
-def _check_card(index: int | None) -> None:
+def _check_gpu(index: int | None) -> None:
     if not torch.backends.cuda.is_built():
         raise VggdError(f"torch {torch.__version__} was built without CUDA. Install a CUDA build of it. {_USE_CPU}")
     if default_device_type() == "cpu":
@@ -109,9 +114,9 @@ def _torch_runs_on(capability: Capability) -> bool:
 
 
 def _runs_on(architecture: str, capability: Capability) -> bool:
-    """Machine code (sm_80) runs within its major version. PTX (compute_80) runs on any later card."""
+    """Machine code (sm_80) runs within its major version. PTX (compute_80) runs on any later GPU."""
     match = re.match(r"(sm|compute)_(\d+)", architecture)
     if match is None:
-        return True  # ROCm names its cards otherwise.
+        return True  # ROCm names its GPUs otherwise.
     major, minor = divmod(int(match[2]), 10)
     return (major, minor) <= capability and (match[1] == "compute" or major == capability[0])

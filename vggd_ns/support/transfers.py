@@ -1,7 +1,6 @@
-"""Copies to a GPU that do not wait for it. A plain `.to("cuda")` waits until the GPU has finished all queued work."""
+"""Copies to a GPU without a host sync. A plain `.to("cuda")` waits until the GPU has finished all queued work."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 _INLINE_BYTES = 65_536
-"""The driver queues a copy up to this size from any memory. A larger one needs pinned memory."""
+"""The driver queues a copy up to this size. A larger one from pageable memory waits for its stream."""
 
 
 def upload(tensor: Tensor, device: torch.device | str) -> Tensor:
@@ -17,10 +16,16 @@ def upload(tensor: Tensor, device: torch.device | str) -> Tensor:
     device = torch.device(device)
     if tensor.device.type != "cpu" or device.type != "cuda":
         return tensor.to(device)
-    if tensor.numel() * tensor.element_size() > _INLINE_BYTES:
-        with torch.cuda.device(device):
-            tensor = tensor.contiguous().pin_memory()
-    return tensor.to(device, non_blocking=True)
+    if tensor.numel() * tensor.element_size() <= _INLINE_BYTES:
+        return tensor.to(device, non_blocking=True)
+    # A stream of its own has no work to wait for, and pinning the memory first would be a second copy.
+    computing = torch.cuda.current_stream(device)
+    copying = _copy_stream(computing.device)
+    with torch.cuda.stream(copying):
+        uploaded = tensor.to(device, non_blocking=True)
+    computing.wait_stream(copying)
+    uploaded.record_stream(computing)
+    return uploaded
 
 
 def upload_like(tensor: Tensor, other: Tensor) -> Tensor:
@@ -28,26 +33,13 @@ def upload_like(tensor: Tensor, other: Tensor) -> Tensor:
     return upload(tensor.to(other.dtype), other.device)
 
 
-def constant(values: Any, like: Tensor) -> Tensor:
-    """`like.new_tensor(values)`."""
-    return upload(torch.tensor(values, dtype=like.dtype), like.device)
+def constant(values: Sequence[Any], like: Tensor) -> Tensor:
+    """`like.new_tensor(values)` for a few numbers, filled in on the device: a CUDA graph cannot copy from the host."""
+    return torch.stack(
+        [constant(value, like) if isinstance(value, (list, tuple)) else like.new_full((), value) for value in values]
+    )
 
 
 @cache
 def _copy_stream(device: torch.device) -> Any:
     return torch.cuda.Stream(device)
-
-
-@contextmanager
-def beside_compute(device: torch.device) -> Iterator[list[Tensor]]:
-    """For a loader's thread: the uploads inside run while the GPU computes, and are whole when the block ends.
-
-    Add them to the yielded list, so that their memory is not reused while the computing stream still reads it.
-    """
-    stream = _copy_stream(device)
-    uploaded: list[Tensor] = []
-    with torch.cuda.stream(stream):
-        yield uploaded
-    stream.synchronize()
-    for tensor in uploaded:
-        tensor.record_stream(torch.cuda.default_stream(device))

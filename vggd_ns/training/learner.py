@@ -1,7 +1,9 @@
 """One optimiser step, on one process or many."""
 
+import gc
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
 from vggd_ns.network.attention import Attention, attention_kernel, require_attention
 from vggd_ns.support import ranks
+from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import digest
 from vggd_ns.training.losses import Loss, LossConfig, Terms
@@ -33,7 +36,7 @@ class TrainingConfig:
     final_rate: float = 1e-6
     """Where the cosine ends."""
     warmup_steps: int = 1_000
-    """The rate rises for this long, and for at most a tenth of the run."""
+    """The learning rate rises for this long, and for at most a tenth of the run."""
     weight_decay: float = 0.01
     """On every trained parameter."""
     max_gradient_norm: float = 1.0
@@ -87,22 +90,24 @@ class Learner:
             self.parameters, config.rate, weight_decay=config.weight_decay, fused=on_gpu, foreach=not on_gpu
         )
         self.non_finite = self.non_finite_in_a_row = 0
+        if on_gpu and torch.cuda.mem_get_info(device)[0] >= 1e9 * network.config.memory.roomy_gigabytes:
+            network.memory.recompute = False
 
     def step(self, step: int, bins: Sequence[Bin]) -> StepReport:
         """Learn from this rank's bins, one for each of its draws. A non-finite loss or gradient changes nothing."""
         progress = Progress(step, self.steps)
-        rate = progress.rate(self.config.rate, self.config.final_rate, self.config.warmup_steps)
-        gradients = self._zeroed_gradients()
+        learning_rate = progress.rate(self.config.rate, self.config.final_rate, self.config.warmup_steps)
         with attention_kernel(self.config.attention):
-            terms, ratio = self._differentiate(bins, progress)
+            terms, ratio = self._differentiate_within_memory(bins, progress)
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
         total = torch.stack(list(terms.values())).sum()
         ranks.add_up([total, *gradients])
         norm = torch.nn.utils.clip_grad_norm_(self.parameters, self.config.max_gradient_norm)
 
-        # Read together, so that a GPU is waited for once.
+        # Read together, in one host sync.
         total, norm, ratio, *values = torch.stack([total, norm, ratio, *terms.values()]).tolist()
         if math.isfinite(norm) and math.isfinite(total):
-            self.optimizer.param_groups[0]["lr"] = rate
+            self.optimizer.param_groups[0]["lr"] = learning_rate
             self.optimizer.step()
             self.non_finite_in_a_row = 0
         else:
@@ -113,28 +118,39 @@ class Learner:
                 f"The loss or its gradient was not finite for {self.non_finite_in_a_row} steps in a row, up to step "
                 f"{step}. Checkpoints are untouched. Lower --training.rate, and look at the data with `vggd inspect`."
             )
-        return StepReport(dict(zip(terms, values)), rate, norm, ratio if math.isfinite(ratio) else None)
+        return StepReport(dict(zip(terms, values)), learning_rate, norm, ratio if math.isfinite(ratio) else None)
 
-    def _zeroed_gradients(self) -> list[Tensor]:
+    def _zero_gradients(self) -> None:
         """Ranks must exchange the same tensors, and torch 2.1's fused AdamW needs each parameter's very strides."""
         self.optimizer.zero_grad(set_to_none=False)
-        gradients = []
         for parameter in self.parameters:
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-            gradients.append(parameter.grad)
-        return gradients
+
+    def _differentiate_within_memory(self, bins: Sequence[Bin], progress: Progress) -> tuple[Terms, Float[Tensor, ""]]:
+        """A roomy GPU keeps its activations until it first runs out of memory. That step then starts again."""
+        network = self.network
+        if network.config.memory.recompute and not network.memory.recompute:
+            with suppress(torch.cuda.OutOfMemoryError):
+                return self._differentiate(bins, progress)
+            network.memory.recompute = True
+            gc.collect()  # The failed pass's frames hold its activations.
+            torch.cuda.empty_cache()
+            say("The GPU has no room for all activations. Some are recomputed from now on, for the same result.")
+        return self._differentiate(bins, progress)
 
     def _differentiate(self, bins: Sequence[Bin], progress: Progress) -> tuple[Terms, Float[Tensor, ""]]:
         """The mean terms, and the last bin's depth ratio, which is NaN without a reference."""
         device = self.network.device
         self.network.train()
+        self._zero_gradients()
         terms: Terms = {}
         ratios = torch.full((1,), torch.nan, device=device)
-        for draw, bin in zip(self.config.own_draws(progress.step), bins, strict=True):
+        bins = [bin.to(device) for bin in bins]
+        encoded = self.network.encode([bin.context for bin in bins])
+        for draw, bin, tokens in zip(self.config.own_draws(progress.step), bins, encoded, strict=True):
             torch.manual_seed(int(digest(self.seed, draw)[:15], 16))  # so that resuming or more ranks change nothing
-            bin = bin.to(device)
-            scene = self.network(bin.context)
+            scene = self.network(bin.context, tokens=tokens)
             for name, value in self.loss.backward(scene, bin, progress, 1 / self.config.total_bins()).items():
                 terms[name] = terms.get(name, 0) + value / len(bins)
             if (reference := bin.context.depth) is not None:

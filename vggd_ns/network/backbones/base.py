@@ -18,6 +18,9 @@ class Tokens:
     geometry: list[Float[Tensor, "view row column channel"]]
     appearance: list[Float[Tensor, "view row column channel"]]
 
+    def __getitem__(self, views: slice) -> "Tokens":
+        return Tokens([level[views] for level in self.geometry], [level[views] for level in self.appearance])
+
 
 class Backbone(nn.Module):
     """A frozen image encoder. A subclass sets the two widths, and writes `load` and `levels`."""
@@ -41,15 +44,23 @@ class Backbone(nn.Module):
         """
         raise NotImplementedError
 
+    def batched_levels(self, images: Images, frames: int) -> tuple[Levels, Levels]:
+        """`levels` of several frames, whose views follow each other. No frame may inform another."""
+        if frames == 1:
+            return self.levels(images)
+        geometry, appearance = zip(*(self.levels(frame) for frame in images.chunk(frames)))
+        return [torch.cat(level) for level in zip(*geometry)], [torch.cat(level) for level in zip(*appearance)]
+
     @classmethod
     def depth_head(cls, weights: str) -> dict[str, Tensor]:
         """The state of a DPT head like VGGT's, if there is one from which the geometry path can start."""
         return {}
 
-    def forward(self, images: Images, zoom: float) -> Tokens:
+    def forward(self, images: Images, zoom: float, frames: int = 1) -> Tokens:
         rows, columns = (max(round(side * zoom / self.patch), 1) for side in images.shape[-2:])
         size = (rows * self.patch, columns * self.patch)
-        geometry, appearance = self.levels(F.interpolate(images, size, mode="bicubic", antialias=True).clamp(0, 1))
+        resized = F.interpolate(images, size, mode="bicubic", antialias=True).clamp(0, 1)
+        geometry, appearance = self.batched_levels(resized, frames)
         return Tokens(
             geometry=[level.unflatten(1, (rows, columns)) for level in geometry],
             appearance=[level.unflatten(1, (rows, columns)) for level in appearance],

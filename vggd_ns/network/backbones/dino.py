@@ -45,12 +45,12 @@ class Dino(nn.Module):
         if self.register_tokens is not None:
             special = torch.cat([special, self.register_tokens], dim=1)
         tokens = torch.cat([special.expand(len(images), -1, -1), patches], dim=1)
-        kept = {}
+        outputs = {}
         for layer, block in enumerate(self.blocks):
             tokens = block(tokens)
             if layer in layers:
-                kept[layer] = self.norm(tokens[:, special.shape[1] :])
-        return kept
+                outputs[layer] = self.norm(tokens[:, special.shape[1] :])
+        return outputs
 
 
 class DinoBackbone(Backbone):
@@ -85,3 +85,7 @@ class DinoBackbone(Backbone):
     def levels(self, images: Images) -> tuple[Levels, Levels]:
         tokens = self.dino(images, self.late + self.spread)
         return [tokens[layer] for layer in self.late], [tokens[layer] for layer in self.spread]
+
+    def batched_levels(self, images: Images, frames: int) -> tuple[Levels, Levels]:
+        """Each view is encoded alone."""
+        return self.levels(images)

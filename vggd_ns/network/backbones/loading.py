@@ -12,15 +12,16 @@ from vggd_ns.network.backbones.base import Backbone
 from vggd_ns.network.backbones.dino import DinoBackbone
 from vggd_ns.network.backbones.published import WeightsFile
 from vggd_ns.network.backbones.vggt import VggtBackbone
+from vggd_ns.network.parts import Kinds
 from vggd_ns.support.console import say
-from vggd_ns.support.errors import VggdError, suggest
+from vggd_ns.support.errors import VggdError
 from vggd_ns.support.hub import is_hub_id
-from vggd_ns.support.imports import import_named, is_import_path
 
 BACKBONES: dict[str, type[Backbone]] = {
     "vggt": VggtBackbone,
     "dinov2": DinoBackbone,
 }
+BACKBONE_KINDS = Kinds("backbone", Backbone, BACKBONES)
 
 
 @dataclass
@@ -28,23 +29,12 @@ class BackboneConfig:
     kind: str = "vggt"
     """vggt, dinov2, or your own class as module:name. Its size is read from the weights."""
     weights: str = "facebook/VGGT-1B"
-    """A hub id, such as facebook/VGGT-1B-Commercial, or a local model.safetensors. VGGD_BACKBONE sets the default."""
+    """A hub id, such as facebook/VGGT-1B-Commercial, or a .safetensors or .pt file. VGGD_BACKBONE sets the default."""
     zoom: float = 1.0
     """The backbone sees the images enlarged by this, rounded to whole patches."""
 
     def require_trust(self, trust_code: bool) -> None:
-        """Refuse a kind that is unknown, or that would run code to which the user has not agreed."""
-        if self.kind in BACKBONES:
-            return
-        if not is_import_path(self.kind):
-            raise VggdError(
-                f"There is no backbone {self.kind!r}. {suggest(self.kind, BACKBONES)} Name your own as module:name."
-            )
-        if not trust_code:
-            raise VggdError(
-                f"This model's backbone is the Python class {self.kind}, and loading it runs that code. "
-                "If you trust the model, pass --trust-code, or trust_code=True."
-            )
+        BACKBONE_KINDS.require_trust(self.kind, trust_code)
 
 
 @dataclass
@@ -66,10 +56,7 @@ def load_backbone(
     config: BackboneConfig, dtype: torch.dtype = torch.float32, checksum: str | None = None, trust_code: bool = False
 ) -> Pretrained:
     """With the `checksum` of a stored model's backbone, VGGD_BACKBONE is a second place to look for it."""
-    config.require_trust(trust_code)
-    kind = BACKBONES.get(config.kind) or import_named(config.kind)
-    if not (isinstance(kind, type) and issubclass(kind, Backbone)):
-        raise VggdError(f"{config.kind} is not a backbone. Derive it from vggd_ns.network.Backbone.")
+    kind = BACKBONE_KINDS.find(config.kind, trust_code)
     if checksum is None:
         return Pretrained(_frozen(kind, config.weights, dtype), kind.depth_head(config.weights))
 

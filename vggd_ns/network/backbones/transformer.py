@@ -11,7 +11,7 @@ class Rotary:
 
     def __init__(self, positions: Float[Tensor, "token 2"], head_width: int, dtype: torch.dtype) -> None:
         pairs = head_width // 4
-        angles = positions[:, :, None] * 100 ** (-torch.arange(pairs, device=positions.device) / pairs)
+        angles = positions[:, :, None] * torch.pow(100, -torch.arange(pairs, device=positions.device) / pairs)
         self.cos = angles.cos()[:, None, :, None].to(dtype)
         self.sin = torch.stack([-angles.sin(), angles.sin()], dim=-2)[:, None].to(dtype)
 
@@ -64,6 +64,16 @@ class Block(nn.Module):
         tokens = _add_scaled(tokens, self.ls1["gamma"], self.attn(self.norm1(tokens), rotary))
         hidden = F.gelu(self.mlp["fc1"](self.norm2(tokens)))
         return _add_scaled(tokens, self.ls2["gamma"], self.mlp["fc2"](hidden))
+
+
+def low_precision_names(backbone: nn.Module) -> set[str]:
+    """The weights that would be cast in every pass under autocast. A frozen backbone holds them cast."""
+    return {
+        f"{prefix}.{name}"
+        for prefix, layer in backbone.named_modules()
+        if isinstance(layer, nn.Linear | nn.Conv2d | _HeadNorm)
+        for name, _ in layer.named_parameters()
+    }
 
 
 def _add_scaled(tokens: Tensor, scale: Tensor, change: Tensor) -> Tensor:

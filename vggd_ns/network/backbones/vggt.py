@@ -30,25 +30,28 @@ class Aggregator(nn.Module):
         )
 
     def forward(
-        self, images: Images, rounds: Collection[int]
+        self, images: Images, rounds: Collection[int], frames: int = 1
     ) -> tuple[Float[Tensor, "view patch channel"], list[Float[Tensor, "view token double_channel"]]]:
-        """The DINO patch tokens, and the frame and global tokens of `rounds`, special tokens first."""
+        """The DINO patch tokens, and the frame and global tokens of `rounds`, special tokens first.
+
+        The views of several `frames` follow each other, and global attention stays within each.
+        """
         last = len(self.patch_embed.blocks) - 1
         patches = self.patch_embed(images, [last])[last]
-        sets = torch.arange(len(images), device=images.device).clamp(max=1)
+        sets = torch.arange(len(images) // frames, device=images.device).clamp(max=1).repeat(frames)
         tokens = torch.cat([self.camera_token[0, sets], self.register_token[0, sets], patches], dim=1)
 
         rows, columns = (torch.arange(1.0, side // PATCH + 1, device=images.device) for side in images.shape[-2:])
         positions = torch.cat([rows.new_zeros(SPECIAL_TOKENS, 2), torch.cartesian_prod(rows, columns)])
         rotary = Rotary(positions, self.head_width, self.frame_blocks[0].get_parameter("attn.qkv.weight").dtype)
 
-        kept = []
+        outputs = []
         for number, (frame_block, global_block) in enumerate(zip(self.frame_blocks, self.global_blocks)):
             within = frame_block(tokens, rotary)
-            tokens = global_block(within.flatten(0, 1)[None], rotary).view_as(within)
+            tokens = global_block(within.view(frames, -1, within.shape[-1]), rotary).view_as(within)
             if number in rounds:
-                kept.append(torch.cat([within, tokens], dim=-1))
-        return patches, kept
+                outputs.append(torch.cat([within, tokens], dim=-1))
+        return patches, outputs
 
 
 class VggtBackbone(Backbone):
@@ -85,10 +88,15 @@ class VggtBackbone(Backbone):
         file = WeightsFile(weights, "vggt")
         names = [name for name in file.shapes if name.startswith("depth_head.")]
         if not names:
-            raise VggdError(f"{file.path} lacks VGGT's depth head. Use the whole published model.safetensors.")
+            raise VggdError(
+                f"{file.path} lacks VGGT's depth head. Use the whole published file."
+            )
         return {name.removeprefix("depth_head."): file.read(name) for name in names}
 
     def levels(self, images: Images) -> tuple[Levels, Levels]:
-        dino, rounds = self.aggregator(images, self.rounds)
+        return self.batched_levels(images, frames=1)
+
+    def batched_levels(self, images: Images, frames: int) -> tuple[Levels, Levels]:
+        dino, rounds = self.aggregator(images, self.rounds, frames)
         geometry = [tokens[:, SPECIAL_TOKENS:] for tokens in rounds]
         return geometry, [torch.cat([tokens, dino], dim=-1) for tokens in geometry]

@@ -90,7 +90,7 @@ class Composer:
             z = depth[..., None] * (bounds.pixel_slide * slide.tanh()).exp()
             on_plane = bounds.pixel_shift * (shift / bounds.pixel_shift).tanh() / focal
             directions = cameras.rays() + on_plane @ axes[:, None, :, :2].mT
-            own = self._compose(
+            local = self._compose(
                 rest,
                 means=cameras.positions.float()[:, None, None] + z * directions,
                 unit=z / focal.mean(-1, keepdim=True),
@@ -98,8 +98,8 @@ class Composer:
                 opacity_logit=bounds.pixel_opacity_logit,
                 colors=views.images.permute(0, 2, 3, 1),
             )
-            quats = rotate_quaternions(axes, own.quats.view(len(axes), -1, 4)).flatten(0, 1)
-        return replace(own, quats=quats, opacities=own.opacities * views.valid().flatten())
+            quats = rotate_quaternions(axes, local.quats.view(len(axes), -1, 4)).flatten(0, 1)
+        return replace(local, quats=quats, opacities=local.opacities * views.valid().flatten())
 
     def voxels(
         self,
@@ -157,7 +157,7 @@ class Composer:
 
 
 def _no_rotation(like: Tensor) -> Float[Tensor, "4"]:
-    return constant([1, 0, 0, 0], like)
+    return torch.eye(4, dtype=like.dtype, device=like.device)[0]
 
 
 def _bounded(raw: Tensor, low: float, start: float, high: float) -> Tensor:

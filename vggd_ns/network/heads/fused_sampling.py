@@ -35,13 +35,13 @@ def _kernel(
     sample = pair * points + point
     real = (pair < count) & (point < points)
     output = pair * channels + channel
-    kept = (pair < count) & (channel < channels)
+    stored = (pair < count) & (channel < channels)
     y, x = tl.load(places + 2 * sample, real, 0.0) - 0.5, tl.load(places + 2 * sample + 1, real, 0.0) - 0.5
     weight = tl.load(weights + sample, real, 0.0)
     top, left = tl.floor(y), tl.floor(x)
     total = tl.zeros((block, block_points, block_channels), tl.float32)
     d_y, d_x, d_weight = tl.zeros_like(y), tl.zeros_like(y), tl.zeros_like(y)
-    d_mixed = tl.load(mixed + output, kept, 0.0) if backward else total
+    d_mixed = tl.load(mixed + output, stored, 0.0) if backward else total
     for corner in tl.static_range(4):  # pyright: ignore[reportGeneralTypeIssues]
         row, column = top + corner // 2, left + corner % 2
         share_y, share_x = 1 - tl.abs(y - row), 1 - tl.abs(x - column)
@@ -61,7 +61,7 @@ def _kernel(
         tl.store(d_places + 2 * sample, d_y, real)
         tl.store(d_places + 2 * sample + 1, d_x, real)
     else:
-        tl.store(mixed + output, tl.sum(total, 1, keep_dims=True), kept)
+        tl.store(mixed + output, tl.sum(total, 1, keep_dims=True), stored)
 
 
 def launch(

@@ -8,8 +8,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from vggd_ns.geometry import Views
+from vggd_ns.geometry.projection import NEAR, Projection
 from vggd_ns.network.layers import Maps
-from vggd_ns.support.transfers import constant
 
 CUES = 5
 
@@ -27,16 +27,15 @@ def look_up(
     """Sample maps pooled over `blur` pixels. A point outside every image takes the nearest edge."""
     with torch.autocast(points.device.type, enabled=False):
         height, width = views.cameras.size
-        pixels, z = views.cameras.project(points, nearest=0.1)
-        grid = 2 * pixels / constant([width, height], pixels) - 1
-        outside = (grid.abs().amax(-1) - 1).clamp(max=20) + (z < 0.1)
+        projection = Projection.of(points[None], views.cameras)
+        z = projection.depth
+        outside = (projection.grid.abs().amax(-1) - 1).clamp(max=20) + (z < NEAR)
         shares = (-8 * outside).softmax(0)[..., None]
 
         def sample(maps: Maps) -> Float[Tensor, "view point channel"]:
-            pooled = F.adaptive_avg_pool2d(maps, (max(height // blur, 1), max(width // blur, 1))).float()
-            return F.grid_sample(pooled, grid[:, None], padding_mode="border", align_corners=False)[:, :, 0].mT
+            return projection.sample(F.adaptive_avg_pool2d(maps, (max(height // blur, 1), max(width // blur, 1)))).mT
 
-        log_z = z.clamp(min=0.1).log()
+        log_z = z.clamp(min=NEAR).log()
         behind = log_z - sample(depth.detach().log()[:, None])[..., 0]
         cues = [(3 * behind).tanh(), (-((5 * behind) ** 2)).exp(), (8 * outside).tanh(), outside.tanh(), log_z - 2]
         found = torch.cat([sample(features), torch.stack(cues, dim=-1)], dim=-1)

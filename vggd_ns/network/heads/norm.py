@@ -1,6 +1,6 @@
 """GroupNorm that suits a GPU.
 
-torch's CUDA kernel gives one block of threads to each view and group, so six views of one group leave a card idle. It
+torch's CUDA kernel gives one block of threads to each view and group, so six views of one group leave a GPU idle. It
 also copies the maps to float32 and out of channels-last. Here the maps keep their precision and layout, each sum is
 one ordinary reduction over the pixels, and everything else happens on one number for each view and channel.
 """
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from vggd_ns.network.layers import Maps
 
-ByChannel = Float[Tensor, "view channel"]
+ByChannel = Float[Tensor, "view group channel"]
 
 
 class GroupNorm(nn.GroupNorm):
@@ -30,41 +30,35 @@ class GroupNorm(nn.GroupNorm):
             return ByReductions.apply(input, self.weight, self.bias, self.num_groups, self.eps)  # pyright: ignore[reportReturnType]
 
 
-def _group_mean(values: ByChannel, groups: int) -> ByChannel:
-    grouped = values.unflatten(1, (groups, -1))
-    return grouped.mean(-1, keepdim=True).expand_as(grouped).flatten(1)
-
-
-def _spread(values: ByChannel, maps: Maps) -> Float[Tensor, "view channel 1 1"]:
-    return values.to(maps.dtype)[..., None, None]
-
-
 class ByReductions(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Maps, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Maps:
-        own_variance, own_mean = (part.to(weight.dtype) for part in torch.var_mean(maps, (2, 3), correction=0))
-        mean = _group_mean(own_mean, groups)
-        inverse_deviation = (_group_mean(own_variance + (own_mean - mean).square(), groups) + eps).rsqrt()
-        ctx.save_for_backward(maps, weight, mean, inverse_deviation)
-        ctx.groups = groups
+        weight, bias = weight.view(groups, -1), bias.view(groups, -1)
+        variances, means = (part.view(-1, *weight.shape) for part in torch.var_mean(maps, (2, 3), correction=0))
+        # The law of total variance: within the channels, plus between them.
+        between, mean = torch.var_mean(means.to(weight.dtype), -1, correction=0, keepdim=True)
+        inverse_deviation = (variances.mean(-1, keepdim=True, dtype=weight.dtype) + between + eps).rsqrt()
         scale = weight * inverse_deviation
-        return _affine(maps, scale, bias - mean * scale)
+        ctx.save_for_backward(maps, scale, mean, inverse_deviation)
+        return _affine(maps, scale, torch.addcmul(bias, mean, scale, value=-1))
 
     @staticmethod
     def backward(ctx: Any, d_output: Maps) -> tuple[Tensor | None, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        maps, weight, mean, inverse_deviation = ctx.saved_tensors
+        maps, scale, mean, inverse_deviation = ctx.saved_tensors
         pixels = maps.shape[2] * maps.shape[3]
-        d_bias = d_output.sum((2, 3), dtype=weight.dtype)
-        d_weight = ((d_output * maps).sum((2, 3), dtype=weight.dtype) - mean * d_bias) * inverse_deviation
+        d_bias = d_output.sum((2, 3), dtype=scale.dtype).view(scale.shape)
+        products = (d_output * maps).sum((2, 3), dtype=scale.dtype).view(scale.shape)
+        d_weight = torch.addcmul(products, mean, d_bias, value=-1) * inverse_deviation
         # What flows back through the group's variance and mean is linear in the maps.
-        slope = -_group_mean(weight * d_weight, ctx.groups) * inverse_deviation.square() / pixels
-        offset = -_group_mean(weight * d_bias, ctx.groups) * inverse_deviation / pixels - slope * mean
-        d_maps = torch.addcmul(_affine(maps, slope, offset), d_output, _spread(weight * inverse_deviation, maps))
-        return d_maps, d_weight.sum(0), d_bias.sum(0), None, None
+        slope = (scale * d_weight).mean(-1, keepdim=True) * inverse_deviation / -pixels
+        offset = torch.addcmul((scale * d_bias).mean(-1, keepdim=True) / -pixels, slope, mean, value=-1)
+        through_statistics = _affine(maps, slope.expand_as(scale), offset.expand_as(scale))
+        d_maps = torch.addcmul(through_statistics, d_output, scale.to(maps.dtype).flatten(1)[..., None, None])
+        return d_maps, d_weight.sum(0).flatten(), d_bias.sum(0).flatten(), None, None
 
 
 def _affine(maps: Maps, scale: ByChannel, shift: ByChannel) -> Maps:
     """In one pass, and channels last."""
     pixels = maps.permute(0, 2, 3, 1)
-    scale, shift = (part.to(maps.dtype)[:, None, None] for part in (scale, shift))
+    scale, shift = (part.to(maps.dtype).flatten(1)[:, None, None] for part in (scale, shift))
     return torch.addcmul(shift, pixels, scale).permute(0, 3, 1, 2)

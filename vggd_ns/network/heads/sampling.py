@@ -120,5 +120,5 @@ def fused_error(device: torch.device, heads: int = 8, points: int = 32, channels
     inputs = [upload(tensor, device) for tensor in (values, places, weights, d_mixed)]
     operators: Any = torch.ops.vggd_ns
     fused = (operators.sample(*inputs[:3]), *operators.sample_backward(*inputs))
-    errors = [(own.cpu() - right).norm() / right.norm() for own, right in zip(fused, expected)]
+    errors = [(found.cpu() - right).norm() / right.norm() for found, right in zip(fused, expected)]
     return float(torch.stack(errors).max())

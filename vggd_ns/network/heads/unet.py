@@ -52,8 +52,8 @@ class _CrossViewAttention(nn.Module):
             return self._attend(maps, self.query(pixels), *self._keys_and_values(self._shrunk(pixels)))
 
         # A CPU keeps float32 and needs the room, so it norms twice and recomputes the attention.
-        keys, values = self._keys_and_values(self.memory.by_view(lambda own: self._shrunk(self._normed(own)), maps))
-        return self.memory.by_view(lambda own: self._attend(own, self.query(self._normed(own)), keys, values), maps)
+        keys, values = self._keys_and_values(self.memory.by_view(lambda view: self._shrunk(self._normed(view)), maps))
+        return self.memory.by_view(lambda view: self._attend(view, self.query(self._normed(view)), keys, values), maps)
 
     def _normed(self, maps: Maps) -> Pixels:
         return self.norm(maps).permute(0, 2, 3, 1)
@@ -98,20 +98,20 @@ class _Stage(nn.Module):
 
 class UNet(nn.Module):
     def __init__(
-        self, inputs: int, widths: Sequence[int], key_strides: Sequence[int], heads: int, memory: MemoryConfig
+        self, inputs: int, widths: Sequence[int], key_strides: Sequence[int], heads: Sequence[int], memory: MemoryConfig
     ) -> None:
         super().__init__()
         self.memory = memory
         self.down = nn.ModuleList(
-            _Stage(finer, width, heads, stride, memory, single_group=level == 0)
+            _Stage(finer, width, heads[level], stride, memory, single_group=level == 0)
             for level, (finer, width, stride) in enumerate(zip([inputs, *widths], widths, key_strides))
         )
         self.reduce = nn.ModuleList(nn.Conv2d(width, width, 3, stride=2, padding=1) for width in widths[:-1])
-        self.middle = _Stage(widths[-1], widths[-1], heads, key_strides[-1], memory)
+        self.middle = _Stage(widths[-1], widths[-1], heads[-1], key_strides[-1], memory)
         self.enlarge = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for width in widths[1:])
         self.up = nn.ModuleList(
-            _Stage(coarser + width, width, heads, stride, memory)
-            for coarser, width, stride in zip([*widths[1:], widths[-1]], widths, key_strides)
+            _Stage(coarser + width, width, count, stride, memory)
+            for coarser, width, count, stride in zip([*widths[1:], widths[-1]], widths, heads, key_strides)
         )
         self.norm = GroupNorm(widths[0])
 
@@ -122,7 +122,7 @@ class UNet(nn.Module):
         maps = self.up[-1](self.middle(skips[-1]), skips[-1])
         for enlarge, stage, skip in reversed(list(zip(self.enlarge, self.up, skips))):
             maps = stage(self._enlarged(enlarge, maps, skip.shape[2:]), skip)
-        return self.memory.by_view(lambda own: F.gelu(self.norm(own)), maps)
+        return self.memory.by_view(lambda view: F.gelu(self.norm(view)), maps)
 
     def _enlarged(self, convolution: nn.Module, maps: Maps, size: tuple[int, ...]) -> Maps:
         return self.memory.by_view(lambda coarse: convolution(resize(coarse, size, "nearest")), maps)
