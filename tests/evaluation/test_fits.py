@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.tiny import ns, ns_eval, vggd
+from vggd_ns import open_drives
 from vggd_ns.runs.model_folder import read_model_config
 
 
@@ -38,7 +39,8 @@ def test_a_fine_tune_knows_what_its_first_model_saw_and_keeps_its_split(
     ns("train", "vggd-lite", "--output-dir", tmp_path / "out", *flags, *small)
     (run,) = tmp_path.glob("out/*/*/*")
     assert "This is a fit" in capsys.readouterr().err.splitlines()[-1]
-    assert [stretch.name for stretch in read_model_config(run / "model").trained_on] == ["street-0", "street-1"]
+    segments = [drive.segment for drive in open_drives(own_street).values()]
+    assert read_model_config(run / "model").was_trained_on(segments) == ["street-0", "street-1"]
     swapped.unlink()
     moved = own_street.rename(tmp_path / "moved")
     with pytest.raises(SystemExit, match="such as street-0"):  # The data's own val scene is street-1.

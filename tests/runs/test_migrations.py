@@ -19,10 +19,11 @@ def edit_json(path, change):
     path.write_text(json.dumps(content))
 
 
-def test_a_migrated_card_leaves_no_network_setting_to_a_default(tmp_path, tiny_dino, monkeypatch):
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_migrated_model_leaves_no_network_setting_to_a_default(format, tmp_path, tiny_dino, monkeypatch):
     """Else changing that default would change every stored model."""
-    model = unpack(tmp_path, tiny_dino, monkeypatch) / "run" / "model"
-    migrated = migrations.CARD.upgraded(json.loads((model / "config.json").read_text()), model)
+    model = unpack(tmp_path, tiny_dino, monkeypatch, format) / "run" / "model"
+    migrated = migrations.MODEL_CONFIG.upgraded(json.loads((model / "config.json").read_text()), model)
     network = read_model_config(model).network
     assert migrated["network"] == to_plain(network) and len(flat_settings(network)) > 40
 
@@ -42,7 +43,7 @@ def test_every_file_of_a_later_release_is_refused(own_run, tmp_path):
     edit_json(own_run / "run.json", lambda record: record.update(format=99))
     with pytest.raises(SystemExit, match=f"run.json.*{later}"):
         vggd("eval", own_run)
-    edit_json(own_run / "model" / "config.json", lambda card: card.update(format=99))
+    edit_json(own_run / "model" / "config.json", lambda config: config.update(format=99))
     with pytest.raises(VggdError, match=f"config.json.*{later}"):
         Reconstructor.load(own_run)
 

@@ -45,7 +45,10 @@ class DriveSegment:
         theirs = other._driven(start, end)
         return abs(ours - theirs) < 2 + 0.1 * max(ours, theirs)
 
-    def _driven(self, start: float, end: float) -> float:
+    def odometer_at(self, seconds: Float[np.ndarray, " time"]) -> Float[np.ndarray, " time"]:
         metres = self.odometer or [0.0]
-        at_start, at_end = np.interp([start, end], np.linspace(self.first, self.last, len(metres)), metres)
+        return np.interp(seconds, np.linspace(self.first, self.last, len(metres)), metres)
+
+    def _driven(self, start: float, end: float) -> float:
+        at_start, at_end = self.odometer_at(np.array([start, end]))
         return float(at_end - at_start)

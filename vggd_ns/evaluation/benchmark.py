@@ -21,7 +21,7 @@ from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.rendering import Render
 from vggd_ns.runs.model_folder import checksum
 from vggd_ns.runs.plain import to_plain
-from vggd_ns.runs.seen import overlapping
+from vggd_ns.runs.training_scenes import overlapping
 from vggd_ns.support.console import progress, say
 from vggd_ns.support.errors import BadFileError, VggdError
 from vggd_ns.support.files import atomic, digest, safe_name, write_json
@@ -103,8 +103,8 @@ class Benchmark:
     def _fitted_scenes(self) -> list[str]:
         """Those of the scored scenes that the model has learned from."""
         scenes = {self.bins.split.bin_scenes[number] for number in self.numbers}
-        scored = [stretch for stretch in self.dataset.seen("val") if stretch.name in scenes]
-        fitted = overlapping(scored, self.reconstructor.model_config.trained_on or ())
+        scored = [segment for segment in self.dataset.seen("val") if segment.name in scenes]
+        fitted = self.reconstructor.model_config.was_trained_on(scored)
         unavoidable = overlapping(scored, self.dataset.seen("train"))  # A lone scene that is not split.
         if not self.request.fit and (unasked := [name for name in fitted if name not in unavoidable]):
             raise VggdError(
@@ -203,7 +203,7 @@ class Benchmark:
         """The same for two evaluations of the same pixels, wherever the data lies."""
         dataset = self.dataset
         names = [self.bins.split.bin_names[number] for number in numbers]
-        scenes = [(stretch.identity, stretch.first, stretch.last) for stretch in dataset.seen("val")]
+        scenes = [(segment.identity, segment.first, segment.last) for segment in dataset.seen("val")]
         masks = {name: digest(path.read_bytes()) for name, path in dataset.masks.items()}
         return digest(dataset.source.version, scenes, names, dataset.config.bin_length, masks)[:12]
 

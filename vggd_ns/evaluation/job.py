@@ -11,7 +11,6 @@ import torch
 
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
-from vggd_ns.data.segments import DriveSegment
 from vggd_ns.evaluation.benchmark import Benchmark, Request
 from vggd_ns.evaluation.scoring import NETWORK_ALONE
 from vggd_ns.reconstruction.reconstructor import Reconstructor
@@ -19,6 +18,7 @@ from vggd_ns.rendering import require_gsplat
 from vggd_ns.runs import places
 from vggd_ns.runs.model_folder import WEIGHTS, find_model, load_model, read_model_config
 from vggd_ns.runs.record import RunRecord, read_record, run_of
+from vggd_ns.runs.training_scenes import TrainingScenes
 from vggd_ns.support.console import say
 from vggd_ns.support.devices import choose_device
 from vggd_ns.support.errors import VggdError
@@ -28,16 +28,16 @@ from vggd_ns.support.errors import VggdError
 class _Job:
     model: Path
     data: DataConfig
-    trained_on: list[DriveSegment] | None
+    trained_on: TrainingScenes | None
     request: Request
     trust_code: bool
 
     def open_on(self, device: torch.device) -> Benchmark:
         require_gsplat(device)
-        network, card, step = load_model(self.model, device, self.trust_code)
+        network, config, step = load_model(self.model, device, self.trust_code)
         dataset = Dataset(self.data)
-        card = replace(card, resolution=dataset.size, image_aspect=dataset.aspect, trained_on=self.trained_on)
-        return Benchmark(Reconstructor(network, card), dataset, run_of(self.model) or self.model, step, self.request)
+        config = replace(config, resolution=dataset.size, image_aspect=dataset.aspect, trained_on=self.trained_on)
+        return Benchmark(Reconstructor(network, config), dataset, run_of(self.model) or self.model, step, self.request)
 
     def score_share(self, device: torch.device, numbers: list[int]) -> None:
         self.open_on(device).score(numbers, show_progress=False)

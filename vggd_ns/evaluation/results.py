@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from vggd_ns.runs.model_folder import WEIGHTS
 from vggd_ns.support.files import home
 
 FOLDER, SCORES = "eval", "scores.json"
@@ -17,12 +18,9 @@ def folders_of(owner: Path, weights: str) -> tuple[Path, Path]:
 
 
 def folder_for(owner: Path, weights: str) -> Path:
-    """Nothing is written into the installed package or the hub's cache, or where it cannot be."""
-    owner = owner.resolve()
-    is_installed = owner.is_relative_to(Path(__file__).resolve().parents[1])
-    is_from_hub = owner.parent.name == "snapshots"
-    own, elsewhere = folders_of(owner, weights)
-    return elsewhere if is_installed or is_from_hub or not os.access(owner, os.W_OK) else own
+    """A model folder gets none: it is made to be shared, and an evaluation holds pictures and names of drives."""
+    inside, elsewhere = folders_of(owner.resolve(), weights)
+    return elsewhere if (owner / WEIGHTS).exists() or not os.access(owner, os.W_OK) else inside
 
 
 def marks(lidar: bool, detail: bool, fit: bool) -> list[str]:

@@ -7,7 +7,6 @@ from vggd_ns.evaluation.scoring import draw_bins, score, summarise
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.pictures import sheets
 from vggd_ns.reconstruction.reconstructor import Reconstructor
-from vggd_ns.runs.seen import overlapping
 from vggd_ns.support import ranks
 
 
@@ -22,8 +21,9 @@ class Watch:
         self._reconstructor = reconstructor
         self._bins = dataset.for_scoring()
         self._numbers = range(0, len(self._bins), math.ceil(len(self._bins) / count)) if count > 0 else range(0)
-        seen = overlapping(dataset.seen("val"), reconstructor.model_config.trained_on or ())
-        self.fit = any(self._bins.split.bin_scenes[number] in seen for number in self._numbers)
+        scenes = {self._bins.split.bin_scenes[number] for number in self._numbers}
+        watched = [segment for segment in dataset.seen("val") if segment.name in scenes]
+        self.fit = bool(reconstructor.model_config.was_trained_on(watched))
         """Whether the model has learned from any of them."""
 
     def scores(self, lpips: Lpips | None) -> dict[str, float]:

@@ -19,7 +19,7 @@ from vggd_ns.plugin.trainer import TrainerSettings
 from vggd_ns.runs import checkpoints, claims, places
 from vggd_ns.runs.model_folder import BUNDLED, FOLDER, WEIGHTS, find_model, read_model_config
 from vggd_ns.runs.record import RunRecord, is_run, save_record
-from vggd_ns.runs.seen import all_scenes
+from vggd_ns.runs.training_scenes import all_scenes
 from vggd_ns.support.console import say
 from vggd_ns.support.devices import choose_device, default_device_type
 from vggd_ns.support.errors import VggdError, exit_on_user_error
@@ -181,7 +181,16 @@ class VggdTrainerConfig(TrainerSettings):
             return
         run = self.pipeline.run_folder = self._claim_folder()
         names = (str(self.experiment_name), str(self.method_name))
-        save_record(run, RunRecord(*names, self.pipeline.datamanager, all_scenes(dataset), run))
+        save_record(
+            run,
+            RunRecord(
+                *names,
+                self.pipeline.datamanager,
+                all_scenes(dataset),
+                run,
+                self.pipeline.model.network.backbone.weights,
+            ),
+        )
         with atomic(run / "config.yml") as temporary:
             temporary.write_text(stored.dump(replace(self, run_folder=None)), "utf-8")
         say(f"The run's settings are in {run / 'config.yml'}")

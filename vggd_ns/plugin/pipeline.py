@@ -9,7 +9,6 @@ import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipelineConfig
 from tyro.conf import Suppress
 
-from vggd_ns.data.segments import DriveSegment
 from vggd_ns.evaluation.benchmark import Benchmark, Request
 from vggd_ns.evaluation.watch import Watch
 from vggd_ns.metrics.perceptual import Lpips
@@ -24,7 +23,7 @@ from vggd_ns.runs import places
 from vggd_ns.runs.migrations import CHECKPOINT
 from vggd_ns.runs.model_folder import ModelConfig, load_weights, read_model_config
 from vggd_ns.runs.plain import from_plain, to_plain
-from vggd_ns.runs.seen import joined
+from vggd_ns.runs.training_scenes import TrainingScenes
 from vggd_ns.support import ranks
 from vggd_ns.support.console import say
 from vggd_ns.support.devices import choose_device
@@ -65,8 +64,10 @@ class VggdPipeline(Pipeline):
         checksum = config.backbone_checksum
         network = Vggd.build(config.model.network, device, config.seed, checksum=checksum, trust_code=True)
         fingerprint = network.backbone.fingerprint
-        card = ModelConfig(network.config, fingerprint, dataset.size, dataset.aspect, dataset.depth_reference, [])
-        self.reconstructor = Reconstructor(network, card)
+        model_config = ModelConfig(
+            network.config, fingerprint, dataset.size, dataset.aspect, dataset.depth_reference, TrainingScenes()
+        )
+        self.reconstructor = Reconstructor(network, model_config)
         is_training = test_mode == "val"
         options = DisplayOptions.from_environment(detail=not is_training)
         state = ViewerState(self.reconstructor, sequences_of_bins(dataset), options)
@@ -103,9 +104,7 @@ class VggdPipeline(Pipeline):
         if state["trained_on"] is None:  # Format 1. Its run keeps its split.
             self.note_training_scenes()
         else:
-            self.reconstructor.model_config.trained_on = [
-                from_plain(own, DriveSegment, source) for own in state["trained_on"]
-            ]
+            self.reconstructor.model_config.trained_on = from_plain(state["trained_on"], TrainingScenes, source)
         self.model.forget_scene()
         self.step = step
 
@@ -115,12 +114,14 @@ class VggdPipeline(Pipeline):
         trained_on = places.trained_on(model)
         if trained_on is None and ranks.own() == 0:
             say(f"It is not recorded which scenes {model} was trained on. A score of one will not be marked as a fit.")
-        self.reconstructor.model_config.trained_on = trained_on or []
+        self.reconstructor.model_config.trained_on = trained_on or TrainingScenes()
         self.model.forget_scene()
 
     def note_training_scenes(self) -> None:
-        card = self.reconstructor.model_config
-        card.trained_on = joined(card.trained_on or (), self.datamanager.dataset.seen("train"))
+        config = self.reconstructor.model_config
+        config.trained_on = (config.trained_on or TrainingScenes()).with_segments(
+            self.datamanager.dataset.seen("train")
+        )
 
     def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, float], dict[str, torch.Tensor]]:
         picture = self.watch.picture()

@@ -87,8 +87,8 @@ def _network_to_2(network: Plain) -> Plain:
     return _merged(_NETWORK_CONSTANTS_OF_1, network)
 
 
-def _card_to_2(card: Plain) -> Plain:
-    return card | {"network": _network_to_2(card["network"]), "trained_on": None}
+def _model_config_to_2(config: Plain) -> Plain:
+    return config | {"network": _network_to_2(config["network"]), "trained_on": None}
 
 
 def _record_to_2(record: Plain) -> Plain:
@@ -106,13 +106,37 @@ def _settings_to_2(settings: Plain) -> Plain:
     return settings | {"model": model, "datamanager": settings["datamanager"] | _DATA_OF_1}
 
 
-CARD = Format((_card_to_2,))
+_NETWORK_OF_2: Plain = {}
+"""What format 2 kept in code."""
+_DATA_OF_2: Plain = {}
+"""A stored run keeps its bins."""
+
+
+def _training_scenes_to_3(stored: Plain) -> Plain:
+    segments = stored["trained_on"]
+    return stored | {"trained_on": None if segments is None else {"segments": segments, "encrypted": []}}
+
+
+def _model_config_to_3(config: Plain) -> Plain:
+    return _training_scenes_to_3(config) | {"network": _merged(_NETWORK_OF_2, config["network"])}
+
+
+def _record_to_3(record: Plain) -> Plain:
+    return record | {"data": record["data"] | _DATA_OF_2, "backbone": None}
+
+
+def _settings_to_3(settings: Plain) -> Plain:
+    model = settings["model"] | {"network": _merged(_NETWORK_OF_2, settings["model"]["network"])}
+    return settings | {"model": model, "datamanager": settings["datamanager"] | _DATA_OF_2}
+
+
+MODEL_CONFIG = Format((_model_config_to_2, _model_config_to_3))
 """A model folder's config.json."""
-RECORD = Format((_record_to_2,))
+RECORD = Format((_record_to_2, _record_to_3))
 """run.json."""
-SETTINGS = Format((_settings_to_2,))
+SETTINGS = Format((_settings_to_2, _settings_to_3))
 """config.yml, as the fields of its `trainer`, `pipeline`, `datamanager` and `model`."""
-CHECKPOINT = Format((_checkpoint_to_2,))
+CHECKPOINT = Format((_checkpoint_to_2, _training_scenes_to_3))
 """A checkpoint's `pipeline` entry."""
 
 CLASSES_IN_SETTINGS_1 = (

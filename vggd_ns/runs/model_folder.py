@@ -1,7 +1,13 @@
-"""The model folder: config.json and model.safetensors. It holds no frozen weights, no dataset's path and no code."""
+"""The model folder: config.json and model.safetensors. It is made to be shared.
 
+It holds no frozen weights, no code, no path of this machine, and nothing of a drive in the clear.
+"""
+
+import os
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -11,10 +17,12 @@ from torch import Tensor
 from vggd_ns.data.segments import DriveSegment
 from vggd_ns.geometry.sizes import checked_size, size_for
 from vggd_ns.network.model import NetworkConfig, Vggd
-from vggd_ns.runs.migrations import CARD
+from vggd_ns.runs.migrations import MODEL_CONFIG
 from vggd_ns.runs.plain import from_plain, to_plain
+from vggd_ns.runs.record import read_record, run_of
+from vggd_ns.runs.training_scenes import TrainingScenes
 from vggd_ns.support.errors import VggdError
-from vggd_ns.support.files import atomic, read_json, write_json
+from vggd_ns.support.files import atomic, home, read_json, safe_name, write_json
 from vggd_ns.support.hub import fetch, is_hub_id, open_weights
 
 FOLDER = "model"
@@ -22,6 +30,8 @@ FOLDER = "model"
 WEIGHTS = "model.safetensors"
 BUNDLED = "bundled"
 """The name of the model that ships in the package."""
+LOCAL_BACKBONE = "$VGGD_BACKBONE"
+"""What config.json holds in place of a backbone's local path."""
 
 
 @dataclass
@@ -34,8 +44,16 @@ class ModelConfig:
     image_aspect: float
     """Width over height of the training images before they were resized."""
     depth_reference: str
-    trained_on: list[DriveSegment] | None = None
+    trained_on: TrainingScenes | None = None
     """The scenes that it, and the model that it started from, learned from. Format 1 did not record them."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.trained_on, list):
+            self.trained_on = TrainingScenes(self.trained_on)
+
+    def was_trained_on(self, segments: Sequence[DriveSegment]) -> list[str]:
+        """The names of those that share frames with a training scene."""
+        return [segment.name for segment in segments if self.trained_on and self.trained_on.include(segment)]
 
     def size_for(self, aspect: float) -> tuple[int, int]:
         """The size that the model was trained at, or as many pixels in the shape of images that differ."""
@@ -45,9 +63,32 @@ class ModelConfig:
         return checked_size(size_for(aspect, height * width))
 
 
-def save_model(folder: Path, network: Vggd, card: ModelConfig, step: int) -> None:
-    """A run's card fits all of its weights, so the pair is whole at every moment."""
-    write_json(folder / "config.json", CARD.stamped(to_plain(card)))
+def _backbone_note(config: ModelConfig) -> Path:
+    """Where this machine remembers the local file of a backbone, for a model folder that has left its run."""
+    return home() / "backbones" / f"{safe_name(config.backbone_checksum)}.json"
+
+
+def _for_sharing(config: ModelConfig) -> ModelConfig:
+    network, backbone = config.network, config.network.backbone
+    path = Path(backbone.weights).expanduser()
+    if backbone.weights and (path.is_absolute() or path.exists()):
+        if path.exists():
+            with suppress(VggdError):
+                write_json(_backbone_note(config), {"weights": str(path.absolute())})
+        network = replace(network, backbone=replace(backbone, weights=LOCAL_BACKBONE))
+    return replace(config, network=network, trained_on=config.trained_on and config.trained_on.for_sharing)
+
+
+def _local_backbone(folder: Path, config: ModelConfig) -> str:
+    """Its file, if the model's run or this machine knows it. Its checksum is verified when it is loaded."""
+    run, note = run_of(folder), _backbone_note(config)
+    places = [run and read_record(run).backbone, note.exists() and read_json(note)["weights"]]
+    return next((str(place) for place in places if place and Path(place).exists()), LOCAL_BACKBONE)
+
+
+def save_model(folder: Path, network: Vggd, config: ModelConfig, step: int) -> None:
+    """A run's config.json fits all of its weights, so the pair is whole at every moment."""
+    write_json(folder / "config.json", MODEL_CONFIG.stamped(to_plain(_for_sharing(config))))
     state = {name: value.cpu().contiguous() for name, value in network.trained_state().items()}
     with atomic(folder / WEIGHTS) as temporary:
         temporary.write_bytes(save(state, metadata={"step": str(step)}))
@@ -71,7 +112,10 @@ def find_model(source: str | Path) -> Path:
 
 def read_model_config(folder: Path) -> ModelConfig:
     path = folder / "config.json"
-    return from_plain(CARD.upgraded(read_json(path), path), ModelConfig, path)
+    config = from_plain(MODEL_CONFIG.upgraded(read_json(path), path), ModelConfig, path)
+    if config.network.backbone.weights == LOCAL_BACKBONE:
+        config.network.backbone.weights = _local_backbone(folder, config)
+    return config
 
 
 def read_weights(folder: Path) -> tuple[dict[str, Tensor], int]:
@@ -89,15 +133,20 @@ def checksum(state: dict[str, Tensor]) -> str:
     return f"{total:08x}"
 
 
-def load_weights(folder: Path, network: Vggd, card: ModelConfig) -> int:
+def load_weights(folder: Path, network: Vggd, config: ModelConfig) -> int:
     """Returns the step at which they were saved."""
     state, step = read_weights(folder)
-    network.load_trained_state(state, card.backbone_checksum, folder / WEIGHTS)
+    network.load_trained_state(state, config.backbone_checksum, folder / WEIGHTS)
     return step
 
 
 def load_model(folder: Path, device: torch.device, trust_code: bool = False) -> tuple[Vggd, ModelConfig, int]:
     """`trust_code` allows a backbone that the folder names by import path."""
-    card = read_model_config(folder)
-    network = Vggd.build(card.network, device, checksum=card.backbone_checksum, trust_code=trust_code).eval()
-    return network, card, load_weights(folder, network, card)
+    config = read_model_config(folder)
+    if config.network.backbone.weights == LOCAL_BACKBONE and not os.environ.get("VGGD_BACKBONE"):
+        raise VggdError(
+            f"{folder} was trained on a {config.network.backbone.kind} backbone from a local file, with the checksum "
+            f"{config.backbone_checksum}. Set VGGD_BACKBONE to those weights, as a file or a hub id."
+        )
+    network = Vggd.build(config.network, device, checksum=config.backbone_checksum, trust_code=trust_code).eval()
+    return network, config, load_weights(folder, network, config)

@@ -11,7 +11,7 @@ from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sources.locate import find_data
 from vggd_ns.runs.model_folder import read_model_config
 from vggd_ns.runs.record import MASKS, SPLITS, RunRecord, read_record, run_of
-from vggd_ns.runs.seen import all_scenes, overlapping
+from vggd_ns.runs.training_scenes import TrainingScenes, all_scenes, overlapping
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 
@@ -24,7 +24,7 @@ def relocate(data: DataConfig, run: Path, given: Collection[str] = ()) -> None:
     The data is in VGGD_DATA, or where it was, or has moved with the run, or is found by its name.
     """
     record = read_record(run)
-    _find_own_files(data, run, record, given)
+    _find_copied_files(data, run, record, given)
     if "data" in given or data.data is None:
         return
     named = os.environ.get("VGGD_DATA")
@@ -46,7 +46,7 @@ def relocate(data: DataConfig, run: Path, given: Collection[str] = ()) -> None:
         )
 
 
-def _find_own_files(data: DataConfig, run: Path, record: RunRecord, given: Collection[str]) -> None:
+def _find_copied_files(data: DataConfig, run: Path, record: RunRecord, given: Collection[str]) -> None:
     if "masks" not in given and data.masks is not None and (run / MASKS).is_dir():
         data.masks = run / MASKS
     if "splits" not in given and data.splits is not None and (run / SPLITS).is_file():
@@ -77,7 +77,7 @@ def _scenes_of(record: RunRecord, run: Path) -> list[DriveSegment] | None:
     data = replace(record.data, labels=None)
     if data.data is None or not data.data.exists():
         return None
-    _find_own_files(data, run, record, ())
+    _find_copied_files(data, run, record, ())
     return _scenes_in(data)
 
 
@@ -90,11 +90,11 @@ def is_other_data(data: DataConfig, run: Path) -> bool:
 
 
 def carry_over(data: DataConfig, run: Path, given: Collection[str]) -> None:
-    """Fit a run's settings to the dataset that the user has named: all hold for its own data, and few for another."""
+    """Adapt a run's settings to the dataset that the user has named: all hold for its own data, and few for another."""
     if "version" not in given and data.version and not (find_data(data.data) / data.version).is_dir():
         data.version = None
     if not is_other_data(data, run):
-        _find_own_files(data, run, read_record(run), given)
+        _find_copied_files(data, run, read_record(run), given)
         return
     defaults = DataConfig()
     if "lone_scene" not in given:
@@ -105,7 +105,7 @@ def carry_over(data: DataConfig, run: Path, given: Collection[str]) -> None:
     vars(data).update({name: getattr(defaults, name) for name in left})
 
 
-def trained_on(model: Path) -> list[DriveSegment] | None:
+def trained_on(model: Path) -> TrainingScenes | None:
     """The scenes that a model folder has learned from. None if it is of format 1, and its run's data is not at hand."""
     recorded = read_model_config(model).trained_on
     run = run_of(model)
@@ -114,6 +114,6 @@ def trained_on(model: Path) -> list[DriveSegment] | None:
     data = replace(read_record(run).data, labels=None)
     try:
         relocate(data, run)
-        return Dataset(data).seen("train")
+        return TrainingScenes(Dataset(data).seen("train"))
     except VggdError:
         return None

@@ -22,6 +22,8 @@ class RunRecord:
     """The data's scenes, by which it is known after a move. Format 1 has none."""
     folder: Path | None = None
     """Where the run was. Data that has moved with it lies at the same place relative to it."""
+    backbone: str | None = None
+    """The backbone's weights. The model folder names no local file. Formats 1 and 2 have it there."""
 
 
 def is_run(folder: Path) -> bool:

@@ -14,6 +14,11 @@ _PATIENCE = timedelta(days=30)
 """A rank with shorter scenes may wait long for the others."""
 
 
+def rank_and_count() -> tuple[int, int]:
+    """This process's rank, and the number of ranks. It needs no process group."""
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
 def own_device(name: str | None) -> torch.device:
     """The named device, or by default this rank's own GPU."""
     if name is None and "LOCAL_RANK" in os.environ and default_device_type() == "cuda":
@@ -24,7 +29,7 @@ def own_device(name: str | None) -> torch.device:
 @contextmanager
 def joined() -> Iterator[None]:
     """Under torchrun, make the functions of `ranks` reach the other processes. They exchange no tensors."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if rank_and_count()[1] == 1:
         yield
         return
     dist.init_process_group("gloo", timeout=_PATIENCE)
