@@ -11,7 +11,7 @@ from vggd_ns.plugin.launch import configure
 from vggd_ns.synthetic import Street
 from vggd_ns.training.overrides import find_file, read_settings
 
-CONFIGS = sorted((Path(__file__).parents[2] / "vggd_ns/training/configs").glob("*.yaml"))
+CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
 
 
 def flat(config, prefix=""):

@@ -17,19 +17,20 @@ Settings = dict[str, str | list[str]]
 
 
 def shipped() -> dict[str, Path]:
-    folder = Path(__file__).with_name("configs")
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    """The files of the top-level `configs`, by name. A wheel has them beside this module."""
+    in_wheel, in_checkout = Path(__file__).with_name("configs"), Path(__file__).parents[2] / "configs"
+    return {path.stem: path for path in sorted(in_wheel.glob("*.yaml")) or sorted(in_checkout.glob("*.yaml"))}
 
 
 def find_file(name: str, beside: Path = Path()) -> Path:
+    """A user's file, or else a shipped one: as `paper`, `paper.yaml` or `configs/paper.yaml`."""
     if (beside / name).is_file():
         return beside / name
-    stem = name.removeprefix("configs/").removesuffix(".yaml")
-    if stem not in shipped():
-        raise VggdError(
-            f"There is no file {beside / name}, and no shipped config of that name. {suggest(stem, shipped())}"
-        )
-    return shipped()[stem]
+    for path in shipped().values():
+        if name in (path.stem, path.name, f"configs/{path.name}"):
+            return path
+    hint = suggest(Path(name).stem, shipped())
+    raise VggdError(f"There is no file {beside / name}, and no shipped config of that name. {hint}")
 
 
 def read_settings(path: Path, including: tuple[Path, ...] = ()) -> Settings:
@@ -94,7 +95,7 @@ def apply_settings(config: Any, settings: Settings, source: Path) -> None:
             if part not in known or part.startswith("_"):
                 prefix = "".join(f"{earlier}." for earlier in parts[:depth])
                 hint = suggest(
-                    prefix + part, [prefix + own for own in known if not own.startswith("_")] or [prefix[:-1]]
+                    prefix + part, [prefix + other for other in known if not other.startswith("_")] or [prefix[:-1]]
                 )
                 raise VggdError(f"{source}: there is no setting {name!r}. {hint}")
             if depth < len(parts) - 1:
