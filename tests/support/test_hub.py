@@ -35,7 +35,8 @@ class Hub(BaseHTTPRequestHandler):
         return revision
 
     def do_GET(self):
-        self.wfile.write(self.do_HEAD().encode())
+        content = self.do_HEAD().encode()
+        self.wfile.write(b"" if "/cut/" in self.path else content)
 
     def log_message(self, *_):
         pass
@@ -67,6 +68,13 @@ def fetch(source):
 def test_each_refusal_has_its_own_cause(name, cause):
     with pytest.raises(VggdError, match=f"huggingface.co/someone/{name}: .*{cause}.*Or use a copy"):
         fetch(f"someone/{name}")
+
+
+def test_a_download_that_breaks_is_not_called_offline(monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    with pytest.raises(VggdError, match="broke off") as refusal:
+        fetch("someone/cut")
+    assert "offline" not in str(refusal.value)
 
 
 def test_named_weights_are_pinned_and_once_fetched_serve_offline(monkeypatch):

@@ -9,7 +9,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from vggd_ns.support.errors import VggdError
+from vggd_ns.support.errors import DISK_LIMITS, VggdError
 
 REVISIONS = {
     "timm/vgg16.tv_in1k": "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
@@ -51,7 +51,8 @@ def _explain(error: BaseException) -> str:
     from huggingface_hub import utils
 
     # The client reports many a refusal as a miss in its cache, with the real answer as the cause.
-    if isinstance(error, utils.LocalEntryNotFoundError) and error.__cause__ is not None:
+    is_unreachable = isinstance(error, utils.LocalEntryNotFoundError | utils.OfflineModeIsEnabled)
+    if is_unreachable and error.__cause__ is not None:
         error = error.__cause__
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, utils.GatedRepoError):
@@ -66,8 +67,10 @@ def _explain(error: BaseException) -> str:
         return f"access was refused (HTTP {status}). Check your token with `hf auth whoami`, and any proxy or mirror."
     if status is not None:
         return f"the hub answered HTTP {status}. Try again later."
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+    if isinstance(error, OSError) and error.errno in (*DISK_LIMITS, errno.EACCES, errno.EROFS):
         return f"the cache cannot be written ({error.strerror}). Free some space, or set HF_HOME to another folder."
+    if not is_unreachable:
+        return f"the download broke off ({type(error).__name__}). Run the command again."
     return (
         f"it is not in the cache, and this machine is offline ({type(error).__name__}). "
         "Run `vggd setup` on one that is online and shares HF_HOME with it."

@@ -21,6 +21,6 @@ def import_named(path: str) -> Any:
     except ModuleNotFoundError as error:
         raise VggdError(f"Cannot import {path}: {error}. Install it, or add its folder to PYTHONPATH.") from None
     if not hasattr(module, name):
-        public = [own for own in vars(module) if not own.startswith("_")]
+        public = [other for other in vars(module) if not other.startswith("_")]
         raise VggdError(f"The module {module_name} has no {name!r}. {suggest(name, public)}")
     return getattr(module, name)
