@@ -4,15 +4,18 @@ import json
 import shutil
 import threading
 from dataclasses import replace
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
 
+from tests.runs.stored import unpack
 from tests.tiny import ns, ns_eval, same_weights, train_flags, weights_of
 from vggd_ns import VggdError
 from vggd_ns.plugin import stored
+from vggd_ns.plugin.config import VggdTrainerConfig
 from vggd_ns.plugin.launch import configure, train
 from vggd_ns.runs import claims
 from vggd_ns.runs.model_folder import read_model_config
@@ -20,6 +23,10 @@ from vggd_ns.support import devices
 from vggd_ns.support.errors import exit_on_user_error
 
 NETWORK = "--pipeline.model.network."
+
+
+def read_settings(path):
+    return stored.read(path, VggdTrainerConfig)
 
 
 def configured(*flags, method="vggd-lite"):
@@ -34,7 +41,7 @@ def settled(*flags, method="vggd-lite"):
     config.set_timestamp()
     config.save_config()
     claims.release(config.get_base_dir())
-    return stored.read(config.get_base_dir() / "config.yml")
+    return read_settings(config.get_base_dir() / "config.yml")
 
 
 def test_flags_beside_load_config_take_effect_even_at_their_defaults(own_run):
@@ -42,7 +49,7 @@ def test_flags_beside_load_config_take_effect_even_at_their_defaults(own_run):
     usual = configured().pipeline.model.loss.lpips
     flags = ("--max-num-iterations", 5, "--pipeline.model.loss.lpips", usual)
     ns("train", "vggd-lite", "--load-config", own_run / "config.yml", *flags)
-    config = stored.read(own_run / "config.yml")
+    config = read_settings(own_run / "config.yml")
     assert config.pipeline.model.loss.lpips == usual > 0 and config.pipeline.datamanager.resolution == (16, 32)
     assert [path.name for path in own_run.glob("*/*.ckpt")] == ["step-000000004.ckpt"]
 
@@ -66,7 +73,7 @@ def test_flags_that_cannot_hold_beside_load_config_are_refused(own_run, method, 
 
 def test_load_dir_needs_no_other_flag_and_obeys_those_that_it_gets(tiny_run, street, tmp_path):
     flags = ("--load-dir", tiny_run / "nerfstudio_models", "--output-dir", tmp_path, "--training.rate", 1e-5)
-    config, earlier = settled(*flags), stored.read(tiny_run / "config.yml")
+    config, earlier = settled(*flags), read_settings(tiny_run / "config.yml")
     assert config.pipeline.model == earlier.pipeline.model and config.pipeline.datamanager.data == street
     assert config.training == replace(earlier.training, rate=1e-5) and config.max_num_iterations == 4
 
@@ -83,11 +90,58 @@ def test_a_fine_tune_works_at_its_models_size_and_obeys_network_flags(tiny_run, 
 
 def test_a_model_that_names_code_is_fine_tuned_only_on_trust(own_run, street, tmp_path):
     path = own_run / "model" / "config.json"
-    card = json.loads(path.read_text())
-    card["network"]["backbone"]["kind"] = "no_such_module:Backbone"
-    path.write_text(json.dumps(card))
+    config = json.loads(path.read_text())
+    config["network"]["backbone"]["kind"] = "no_such_module:Backbone"
+    path.write_text(json.dumps(config))
     with pytest.raises(SystemExit, match="trust-code"):
         settled("--load-model", own_run, "--data", street, "--output-dir", tmp_path / "out")
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_the_safe_reader_gives_the_settings_that_nerfstudios_does(format, tiny_dino, tmp_path, monkeypatch):
+    path = unpack(tmp_path, tiny_dino, monkeypatch, format) / "run/config.yml"
+    assert read_settings(path) == yaml.load(path.read_text(), yaml.Loader)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ("vis: tensorboard", "vis: !!python/object/apply:os.mkdir [{mark}]", "is damaged"),
+        ("kind: dinov2", "kind: marking:Backbone", "marking:Backbone.*--trust-code"),
+        ("extra: []", "extra: [marking:term=2]", "marking:term.*--trust-code"),
+    ],
+)
+def test_load_dir_runs_no_code_of_the_earlier_run(before, after, cause, own_run, tmp_path, monkeypatch):
+    path, mark = own_run / "config.yml", tmp_path / "mark"
+    (tmp_path / "marking.py").write_text(f"import os; os.mkdir({str(mark)!r})")
+    monkeypatch.syspath_prepend(tmp_path)
+    text = path.read_text().replace("trust_code: false", "trust_code: true")
+    path.write_text(text.replace(before, after.format(mark=mark)))
+    with pytest.raises(SystemExit, match=cause):
+        train(configured("--load-dir", own_run, "--output-dir", tmp_path / "out"))
+    assert not mark.exists()
+
+
+def as_nerfstudio(source, **names):
+    """A function that seems to be of a later nerfstudio."""
+    names |= {"__spec__": ModuleSpec("nerfstudio.later", None), "yaml": yaml}
+    return eval(source, names)
+
+
+def test_a_run_is_found_whatever_nerfstudio_calls_its_functions_or_else_refused(own_run):
+    path = own_run / "config.yml"
+    assert as_nerfstudio("lambda file: yaml.load(file.read_text(), yaml.Loader)")(path).get_base_dir() == own_run
+    with pytest.raises(SystemExit, match="Cannot tell which config"):
+        as_nerfstudio("lambda text: yaml.load(text, yaml.Loader)")(path.read_text())
+
+
+def test_the_viewer_serves_only_this_machine_however_its_settings_were_loaded(tiny_run, monkeypatch):
+    config = yaml.load((tiny_run / "config.yml").read_text(), yaml.Loader)
+    config.viewer = type(config.viewer)()
+    assert config.viewer.websocket_host == "127.0.0.1"
+    monkeypatch.setattr("sys.argv", ["ns-viewer", "--viewer.websocket-host=0.0.0.0"])
+    config.viewer = type(config.viewer)()
+    assert config.viewer.websocket_host == "0.0.0.0"
 
 
 def test_vggd_backbone_yields_to_a_flag_and_to_another_kind(street, tiny_dino, tiny_vggt, tmp_path, monkeypatch):
@@ -116,7 +170,7 @@ def test_commands_that_assume_one_scene_are_refused(tiny_run, tmp_path):
         ns("render", "interpolate", "--load-config", tiny_run / "config.yml", "--output-path", tmp_path / "a.mp4")
 
 
-def test_no_command_drifts_to_the_cpu_beside_a_card_that_cannot_be_used(tiny_run, street, tmp_path, monkeypatch):
+def test_no_command_drifts_to_the_cpu_beside_a_gpu_that_cannot_be_used(tiny_run, street, tmp_path, monkeypatch):
     def old_driver():
         raise RuntimeError("The NVIDIA driver on your system is too old. Update it.")
 
@@ -144,7 +198,7 @@ def test_of_two_trainings_in_one_folder_the_second_is_refused(street, tiny_dino,
     with pytest.raises(SystemExit, match="Another process"):
         second.save_config()
     claims.release(first.get_base_dir())
-    assert stored.read(first.get_base_dir() / "config.yml").max_num_iterations == 1
+    assert read_settings(first.get_base_dir() / "config.yml").max_num_iterations == 1
 
 
 def test_a_users_error_does_not_end_another_thread_in_silence():

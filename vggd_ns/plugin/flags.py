@@ -9,10 +9,12 @@ import torch
 from vggd_ns.network import NetworkConfig, Vggd
 from vggd_ns.runs.model_folder import load_weights, read_model_config
 from vggd_ns.support.errors import VggdError
+from vggd_ns.support.imports import is_import_path
 from vggd_ns.training.overrides import flat_settings, set_setting
 
 DATA = "pipeline.datamanager."
-NETWORK = "pipeline.model.network."
+MODEL = "pipeline.model."
+NETWORK = f"{MODEL}network."
 WEIGHTS = f"{NETWORK}backbone.weights"
 
 _ALIASES = ("data", "prompt", "load_config")
@@ -61,8 +63,21 @@ def apply(config: object, settings: dict[str, Any]) -> None:
 
 def inherited(stored: object, given: Collection[str]) -> dict[str, Any]:
     """What a run that resumes in a new folder takes from the old one."""
-    own = {*given, *_ALIASES, *_SOURCES, "output_dir", "timestamp", "run_folder", "start_paused"}
-    return {name: value for name, value in flat_settings(stored).items() if name not in own}
+    fresh = {*given, *_ALIASES, *_SOURCES, "output_dir", "timestamp", "run_folder", "start_paused", "trust_code"}
+    return {name: value for name, value in flat_settings(stored).items() if name not in fresh}
+
+
+def require_trust(config: Any, prefix: str, given: Collection[str], source: Path) -> None:
+    """Refuse an import path, among the settings under `prefix`, that came from `source` and not from the user."""
+    for name, value in flat_settings(config).items():
+        if config.trust_code or not name.startswith(prefix) or name in given:
+            continue
+        for text in value if isinstance(value, tuple | list) else [value]:
+            if isinstance(text, str) and is_import_path(path := text.partition("=")[0]):
+                raise VggdError(
+                    f"{source} names the Python code {path} as {as_flags([name])}, and loading it runs that code. "
+                    "If you trust it, pass --trust-code True."
+                )
 
 
 def refuse_in_own_folder(changed: Collection[str], run: Path) -> None:
@@ -81,10 +96,10 @@ def refuse_other_method(stored: str | None, typed: str | None, source: Path) -> 
         raise VggdError(f"{source} is a run of {stored}, not of {typed}. Resume it with `ns-train {stored}`.")
 
 
-def refuse_misfit(network: NetworkConfig, checksum: str | None, model: Path, given: Collection[str]) -> None:
+def refuse_unloadable(network: NetworkConfig, checksum: str | None, model: Path, given: Collection[str]) -> None:
     """A network flag takes effect as long as the model's weights still fit."""
-    card = read_model_config(model)
-    trained, asked = flat_settings(card.network), flat_settings(network)
+    model_config = read_model_config(model)
+    trained, asked = flat_settings(model_config.network), flat_settings(network)
     suspects = [
         NETWORK + name
         for name in under(NETWORK, given)
@@ -94,7 +109,7 @@ def refuse_misfit(network: NetworkConfig, checksum: str | None, model: Path, giv
         return
     trial = Vggd.build(network, torch.device("cpu"), checksum=checksum, trust_code=True)
     try:
-        load_weights(model, trial, card)
+        load_weights(model, trial, model_config)
     except VggdError as error:
         raise VggdError(
             f"The weights of {model} do not fit the network that {as_flags(suspects)} asks for. "

@@ -2,19 +2,25 @@
 
 import dataclasses
 import typing
-from contextvars import ContextVar
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
+from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig, writer
 
+from vggd_ns.plugin.datamanager import VggdDataManagerConfig
+from vggd_ns.plugin.model import VggdModelConfig
+from vggd_ns.plugin.pipeline import VggdPipelineConfig
 from vggd_ns.runs import migrations
 from vggd_ns.runs.plain import Plain, from_plain, to_plain
 from vggd_ns.support.errors import VggdError
 
 _NAMED = ("nerfstudio.", "vggd_ns.plugin.")
+_PYTHON = "tag:yaml.org,2002:python/"
 
-_being_read = ContextVar("being_read", default=False)
+T = TypeVar("T")
 
 
 def _is_plain_data(kind: object) -> bool:
@@ -30,20 +36,22 @@ def dump(config: object) -> str:
     return yaml.dump(config, Dumper=_Dumper)
 
 
-def read(path: Path) -> Any:
-    """As nerfstudio does, so the file is as trusted as code."""
-    token = _being_read.set(True)
+class _SafeLoader(yaml.SafeLoader):
+    """Builds only the classes that a config.yml is known to name, and imports nothing."""
+
+
+def read(path: Path, kind: type[T]) -> T:
+    """The trainer's settings, without running code as nerfstudio's reader can."""
+    remedy = "Copy it again from the run."
     try:
-        return yaml.load(path.read_text("utf-8"), yaml.Loader)
-    except yaml.YAMLError as error:
-        raise VggdError(f"{path} is damaged: {' '.join(str(error).split())}. Copy it again from the run.") from None
-    finally:
-        _being_read.reset(token)
-
-
-def is_being_read() -> bool:
-    """Whether `read` is at work, whose caller knows the path."""
-    return _being_read.get()
+        state = yaml.load(path.read_text("utf-8"), _SafeLoader)
+    except (yaml.YAMLError, ValueError, TypeError) as error:
+        raise VggdError(f"{path} is damaged: {' '.join(str(error).split())}. {remedy}") from None
+    if not isinstance(state, dict) or not isinstance(state.get("pipeline"), VggdPipelineConfig):
+        raise VggdError(f"{path} holds no settings of a run of vggd_ns. {remedy}")
+    config = kind.__new__(kind)
+    restore(config, state, path)
+    return config
 
 
 def is_from_yaml(state: Plain) -> bool:
@@ -79,9 +87,39 @@ def _fill(owner: Any, stored: Plain, source: object) -> None:
     owner.__init__(**values)
 
 
-def _read_as_plain_data(loader: yaml.Loader, node: Any) -> Any:
-    return loader.construct_mapping(node, deep=True)
+def _as_plain_data(loader: Any, node: yaml.Node) -> Plain:
+    """Without `_target`, a class, which takes its default."""
+    return {name: value for name, value in loader.construct_mapping(node, deep=True).items() if name != "_target"}
 
 
-for _name in migrations.CLASSES_IN_SETTINGS_1:  # nerfstudio reads the file with this loader.
-    yaml.Loader.add_constructor(f"tag:yaml.org,2002:python/object:{_name}", _read_as_plain_data)
+def _as_instance(kind: type, loader: Any, node: yaml.Node) -> Any:
+    """Ours start empty, since `restore` fills them."""
+    instance = kind() if kind.__module__.startswith("nerfstudio.") else kind.__new__(kind)
+    vars(instance).update(_as_plain_data(loader, node))
+    return instance
+
+
+def _as_call(function: Callable, loader: Any, node: yaml.Node) -> Any:
+    return function(*loader.construct_sequence(node, deep=True))
+
+
+def _add_constructors() -> None:
+    for name in migrations.CLASSES_IN_SETTINGS_1:
+        for loader in (yaml.Loader, _SafeLoader):  # nerfstudio reads the file with the first.
+            loader.add_constructor(f"{_PYTHON}object:{name}", _as_plain_data)
+    ours = (VggdPipelineConfig, VggdDataManagerConfig, VggdModelConfig)
+    classes = (*ours, LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig)
+    constructors = {f"object:{kind.__module__}.{kind.__name__}": partial(_as_instance, kind) for kind in classes}
+    constructors |= {
+        "object:vggd_ns.plugin.config.VggdTrainerConfig": _as_plain_data,
+        "object/apply:nerfstudio.utils.writer.EventName": partial(_as_call, writer.EventName),
+        "object/apply:pathlib.PosixPath": partial(_as_call, Path),
+        "object/apply:pathlib._local.PosixPath": partial(_as_call, Path),
+        "tuple": partial(_as_call, lambda *items: items),
+    }
+    for name, constructor in constructors.items():
+        _SafeLoader.add_constructor(_PYTHON + name, constructor)
+    _SafeLoader.add_multi_constructor(f"{_PYTHON}name:", lambda *_: None)
+
+
+_add_constructors()

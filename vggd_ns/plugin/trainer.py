@@ -35,7 +35,7 @@ class TrainerSettings(TrainerConfig):
     load_model: str | None = None
     """Fine-tune: start a new schedule from this run, model folder or hub id, or from `bundled`."""
     trust_code: bool = False
-    """Let --load-model import a backbone that its model folder names."""
+    """Let --load-model and --load-dir import a backbone, head or loss term that the earlier work names."""
     steps_per_eval_all_images: int | None = None  # pyright: ignore[reportIncompatibleVariableOverride]
     """Steps between scorings of the watched val bins, beside those at the start and the end. By default a quarter of
     the run, and at most 1,000."""
@@ -56,6 +56,9 @@ class TrainerSettings(TrainerConfig):
     load_scheduler: Suppress[bool] = True
     steps_per_eval_batch: Suppress[int] = 0
     prompt: Suppress[str | None] = None
+
+    def get_base_dir(self) -> Path:
+        return self.run_folder or super().get_base_dir()
 
 
 def viewer_command(run: Path) -> str:

@@ -88,9 +88,7 @@ class VggtBackbone(Backbone):
         file = WeightsFile(weights, "vggt")
         names = [name for name in file.shapes if name.startswith("depth_head.")]
         if not names:
-            raise VggdError(
-                f"{file.path} lacks VGGT's depth head. Use the whole published file."
-            )
+            raise VggdError(f"{file.path} lacks VGGT's depth head. Use the whole published file.")
         return {name.removeprefix("depth_head."): file.read(name) for name in names}
 
     def levels(self, images: Images) -> tuple[Levels, Levels]:
