@@ -106,7 +106,12 @@ def _settings_to_2(settings: Plain) -> Plain:
     return settings | {"model": model, "datamanager": settings["datamanager"] | _DATA_OF_1}
 
 
-_NETWORK_OF_2: Plain = {}
+_NETWORK_OF_2: Plain = {
+    "neck": {"kind": "dual-path"},
+    "pixel": {"kind": "unet", "head_width": 64},
+    "volume": {"kind": "triplane"},
+    "memory": {"roomy_gigabytes": 30.0, "cuda_graphs": True},
+}
 """What format 2 kept in code."""
 _DATA_OF_2: Plain = {}
 """A stored run keeps its bins."""
