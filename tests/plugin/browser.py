@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -45,7 +46,7 @@ def serving(command, port_flag, folder):
 
         def listening():
             assert process.poll() is None, f"{command[0]} has ended"
-            return [own.laddr for own in psutil.Process(process.pid).net_connections() if own.status == "LISTEN"]
+            return [link.laddr for link in psutil.Process(process.pid).net_connections() if link.status == "LISTEN"]
 
         try:
             assert wait_for(listening, command[0], 300) == [("127.0.0.1", port)]
@@ -55,7 +56,8 @@ def serving(command, port_flag, folder):
 
 
 @contextmanager
-def browser(address):
+def chromium():
+    """It reaches no other machine."""
     from playwright.sync_api import sync_playwright
 
     executable = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -63,17 +65,25 @@ def browser(address):
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright:
         flags = [*BROWSER_FLAGS.split(), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        chromium = playwright.chromium.launch(
+        launched = playwright.chromium.launch(
             executable_path=executable, args=flags, chromium_sandbox=os.geteuid() != 0
         )
-        page = chromium.new_page(viewport=WINDOW)
-        page.set_default_timeout(120_000)
-        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
-        # Without a GPU, sixty frames a second would take the cores that the viewer needs.
-        page.add_init_script("window.requestAnimationFrame = (draw) => setTimeout(() => draw(performance.now()), 100)")
-        page.goto(address)
+        yield launched
+        launched.close()
+
+
+@contextmanager
+def opened(launched, address):
+    page = launched.new_page(viewport=WINDOW)
+    page.set_default_timeout(120_000)
+    page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+    # Without a GPU, sixty frames a second would take the cores that the viewer needs.
+    page.add_init_script("window.requestAnimationFrame = (draw) => setTimeout(() => draw(performance.now()), 100)")
+    page.goto(address)
+    try:
         yield Page(page)
-        chromium.close()
+    finally:
+        page.close()
 
 
 class Page:
@@ -105,6 +115,12 @@ class Page:
 
     def shows(self, text):
         wait_for(lambda: text in self.text(), repr(text))
+
+    def psnr(self):
+        return float(wait_for(lambda: re.search(r"PSNR (\S+) dB", self.text()), "a score")[1])
+
+    def camera_is(self, name):
+        wait_for(lambda: self.control("Camera").input_value() == name, f"the camera {name}")
 
     def drag(self, across):
         self.page.mouse.move(200, 250)

@@ -1,7 +1,9 @@
-"""The viewer. Chromium is costly, so each of its two sessions does many things."""
+"""The viewer. Chromium is costly, so the tests share one, and each does many things."""
 
 import json
+import math
 import re
+import shutil
 import sys
 from unittest import mock
 
@@ -11,36 +13,44 @@ import torch
 from nerfstudio.cameras.cameras import Cameras as HostCameras
 from nerfstudio.cameras.cameras import CameraType
 
-from tests.plugin.browser import WINDOW, browser, serving, wait_for
+from tests.plugin.browser import WINDOW, chromium, opened, serving, wait_for
 from tests.runs.stored import unpack
 from tests.tiny import ns_train, open_data
-from vggd_ns import Gaussians, Reconstructor, VggdError
+from vggd_ns import Cameras, Gaussians, Reconstructor, VggdError
 from vggd_ns.data.config import DataConfig
 from vggd_ns.plugin.viewer import lenses
+from vggd_ns.plugin.viewer.overlays import Overlays
 from vggd_ns.plugin.viewer.panel import Panel
 from vggd_ns.plugin.viewer.photo import Photo
 from vggd_ns.plugin.viewer.sequences import open_sequences, sequences_of_bins
+from vggd_ns.plugin.viewer.standalone import open_viewer
 from vggd_ns.plugin.viewer.state import DisplayOptions, ViewerState
 
 
-def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
+@pytest.fixture(scope="module")
+def launched():
+    with chromium() as browser:
+        yield browser
+
+
+def test_vggd_view_shows_a_real_drive(launched, real_data, tmp_path):
     command = ["vggd", "view", "--data", real_data / "pandaset", "--no-detail", "--frame", 1]
-    with serving(command, "--port", tmp_path) as address, browser(address) as page:
+    with serving(command, "--port", tmp_path) as address, opened(launched, address) as page:
         page.shows("Gaussians, fitted to LiDAR")
         page.shows("an input view")
         assert not re.search("Pause Training|Train Speed|Train Cams|Export", page.text())
         wait_for(lambda: page.picture().std() > 20, "the street")
-        seated = page.settled()
-        red, _, blue = seated[15:].transpose(2, 0, 1)
+        start = page.settled()
+        red, _, blue = start[15:].transpose(2, 0, 1)
         assert (blue > red + 100).mean() < 0.002, "a frustum crosses the road"
 
         page.changes(lambda: page.drag(120), "a drag", least=10)
-        wait_for(lambda: page.control("Camera").input_value() == "(free)", "the camera to be left")
+        page.camera_is("(free)")
         page.choose("Camera", "CAM_FRONT-input")
-        page.returns_to(seated, "the same camera again")
+        page.returns_to(start, "the same camera again")
 
         page.changes(lambda: page.enter("Photo", 100), "the photo", least=1)
-        assert np.abs(page.settled() - seated).mean() < 20 and page.page.get_by_alt_text("photo").is_visible()
+        assert np.abs(page.settled() - start).mean() < 20 and page.page.get_by_alt_text("photo").is_visible()
         page.enter("Photo", 0)
         page.changes(lambda: page.toggle("Show boxes"), "the boxes", least=0.3)
         page.changes(lambda: page.toggle("Show LiDAR"), "the returns", least=0.5)
@@ -49,10 +59,10 @@ def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
 
         page.changes(lambda: page.toggle("Enable"), "Split Screen", least=10)
         split = page.settled()
-        assert np.abs(split - seated)[:, :18].mean() < 8 < np.abs(split - seated)[:, 22:].mean()
+        assert np.abs(split - start)[:, :18].mean() < 8 < np.abs(split - start)[:, 22:].mean()
         page.toggle("Enable")
         page.changes(lambda: page.toggle("Enable", 1), "the crop")
-        assert np.abs(page.settled() - seated)[-4:].mean() < 15, "the road lies within the box"
+        assert np.abs(page.settled() - start)[-4:].mean() < 15, "the road lies within the box"
         page.toggle("Enable", 1)
 
         page.page.set_viewport_size({"width": 400, "height": WINDOW["height"]})
@@ -60,13 +70,13 @@ def test_vggd_view_shows_a_real_drive(real_data, tmp_path):
         wait_for(lambda: page.picture(above_panel).mean() > 60, "the scene in a narrow window")
 
 
-def test_ns_viewer_opens_a_run_of_the_first_release(tiny_dino, tmp_path, monkeypatch):
+def test_ns_viewer_opens_a_run_of_the_first_release(launched, tiny_dino, tmp_path, monkeypatch):
     stored = unpack(tmp_path / "a {folder} <b>", tiny_dino, monkeypatch)
     run = stored / "run"
     open_data(stored / "street").splits["train"].frames_of(0)[1].shots[0].path.write_bytes(b"damaged")
     data = set((stored / "street").rglob("*"))
     command = ["ns-viewer", "--load-config", run / "config.yml"]
-    with serving(command, "--viewer.websocket-port", tmp_path) as address, browser(address) as page:
+    with serving(command, "--viewer.websocket-port", tmp_path) as address, opened(launched, address) as page:
         page.shows("with detail")
         assert "street-1_bin000" in page.text() and not re.search("Pause Training|Train Speed", page.text())
         page.choose("Camera", "CAM_BACK-end")
@@ -76,7 +86,7 @@ def test_ns_viewer_opens_a_run_of_the_first_release(tiny_dino, tmp_path, monkeyp
         page.enter("Bin", 1)
         page.shows("trained on this scene")
         wait_for(lambda: "Error:" not in page.text(), "the error to go")
-        wait_for(lambda: page.control("Camera").input_value() == "CAM_BACK-end", "the same camera in the new bin")
+        page.camera_is("CAM_BACK-end")
         wait_for(lambda: page.picture().mean() > 40, "the bin after the damaged one")
 
         page.toggle("Detail")
@@ -93,6 +103,9 @@ def test_ns_viewer_opens_a_run_of_the_first_release(tiny_dino, tmp_path, monkeyp
         page.press("Close")
         page.open_tab("Render")
         page.press("Add Keyframe")
+        page.choose("Camera", "CAM_FRONT-input")
+        page.shows("an input view")
+        page.press("Add Keyframe")
         page.changes(lambda: page.drag(40), "a drag", least=0.5)
         page.press("Add Keyframe")
         page.choose("Camera type", "Equirectangular")
@@ -103,7 +116,112 @@ def test_ns_viewer_opens_a_run_of_the_first_release(tiny_dino, tmp_path, monkeyp
         page.shows("VGGD_BIN=street-0_bin001 VGGD_DETAIL=0 ns-render camera-path")
         assert "Error" not in page.page.text_content("body")
     (path,) = run.glob("camera_paths/*.json")
-    assert json.loads(path.read_text())["camera_path"] and set((stored / "street").rglob("*")) == data
+    written = json.loads(path.read_text())
+    frame = open_data(stored / "street").splits["train"].frames_of(1)[1]
+    front, back = (frame.cameras[frame.names.index(name)] for name in ("CAM_FRONT", "CAM_BACK"))
+    degrees = [math.degrees(2 * math.atan(camera.height / 2 / camera.focal[0, 1])) for camera in (back, front, front)]
+    assert [keyframe["fov"] for keyframe in written["keyframes"]] == pytest.approx(degrees, abs=0.02)
+    assert written["camera_path"][0]["fov"] == pytest.approx(degrees[0], abs=0.02) and degrees[0] > degrees[1] + 5
+    assert set((stored / "street").rglob("*")) == data
+
+
+@pytest.fixture(scope="module")
+def served(tiny_run, street, tmp_path_factory):
+    """`vggd view` in this process, on a drive with one unreadable photo. Yields its address and output folder."""
+    folder = tmp_path_factory.mktemp("view")
+    sequences, first = open_sequences(DataConfig(shutil.copytree(street, folder / "street")), "street-1", 0)
+    frame = first.sample_at(7).context
+    frame.shots[frame.names.index("CAM_BACK")].path.write_bytes(b"damaged")
+    state = ViewerState(Reconstructor.load(tiny_run), sequences, DisplayOptions(detail=False))
+    state.select(first, 8)
+    with mock.patch.object(Panel, "_setup", autospec=True, side_effect=Panel._setup) as setup:
+        address = open_viewer(state, folder / "exports", "127.0.0.1", None)
+    _, viewer = setup.call_args.args
+    viewer.control_panel._max_res.value = 128
+    yield address, folder / "exports"
+    viewer.viser_server.stop()
+
+
+@pytest.fixture(scope="module")
+def page(launched, served):
+    with opened(launched, served[0]) as page:
+        page.shows("an input view")
+        yield page
+
+
+def test_a_camera_is_kept_over_the_last_frame_and_a_second_browser(launched, served, page):
+    page.choose("Camera", "CAM_BACK-previous")
+    page.shows("Error:")
+    assert "PSNR" not in page.text() and not page.page.get_by_alt_text("photo").is_visible()
+    page.choose("Camera", "CAM_BACK-next")
+    page.shows("a novel view")
+    assert "Error:" not in page.text()
+    page.enter("Frame", 9)
+    page.camera_is("CAM_BACK-input")
+    page.enter("Frame", 8)
+    page.camera_is("CAM_BACK-next")
+
+    page.drag(60)
+    page.camera_is("(free)")
+    roamed = page.settled()
+    with opened(launched, served[0]) as second:
+        second.shows("an input view")
+        second.camera_is("CAM_FRONT-input")
+    page.returns_to(roamed, "the first browser's own view")
+    assert page.control("Camera").input_value() == "(free)"
+
+
+def test_the_photo_stays_while_playing_and_switches_that_can_do_nothing_are_off(page):
+    page.choose("Camera", "CAM_FRONT-next")
+    page.shows("a novel view")
+    page.enter("Photo", 50)
+    page.enter("Frame", 0)
+    page.shows("frame000:")
+    with (
+        mock.patch.object(Photo, "over", autospec=True, side_effect=Photo.over) as over,
+        mock.patch.object(lenses, "draw", side_effect=lenses.draw) as draw,
+    ):
+        page.toggle("Play")
+        wait_for(lambda: len({id(call.args[0]) for call in draw.call_args_list}) > 3, "four frames")
+    assert over.call_count >= draw.call_count - 1, "a render went without the photo"
+    wait_for(lambda: page.control("Detail").is_disabled(), "Detail to be off")
+    page.toggle("Play")
+    wait_for(lambda: page.control("Detail").is_enabled(), "Detail to be back")
+    page.enter("Frame", 1)
+    page.choose("Gaussians", "pixel")
+    wait_for(lambda: page.control("Detail").is_disabled(), "Detail to be off")
+    page.choose("Gaussians", "all")
+    page.enter("Photo", 0)
+    wait_for(lambda: re.search(r"frame001: [\d,]+ Gaussians", page.text()), "the whole scene")
+
+
+def test_a_save_holds_what_is_on_screen_and_its_result_stands_by_the_button(served, page):
+    _, exports = served
+    page.page.set_viewport_size({"width": 1280, "height": 800})
+    page.press("Save PLY")
+    page.shows("Saved ")
+    box = page.page.get_by_text("Saved ").bounding_box()
+    assert box["y"] + box["height"] < 800
+    page.page.set_viewport_size(WINDOW)
+    whole = Gaussians.load(next(exports.iterdir()))
+
+    shutil.rmtree(exports)
+    exports.write_text("a file in the folder's way")
+    page.press("Save PLY")
+    page.shows("Error: Cannot write")
+    assert "Saved " not in page.text()
+    exports.unlink()
+    page.toggle("Enable", 1)
+    page.shows("Crop center")
+    page.press("Save SPZ")
+    page.shows("Saved ")
+    page.toggle("Enable", 1)
+    assert "Error" not in page.text()
+
+    inside = whole.means[((whole.means - torch.tensor([0, 0, 1])).abs() < torch.tensor([20, 10, 4])).all(1)]
+    upright = torch.stack([-inside[:, 1], -inside[:, 2], inside[:, 0]], dim=1)
+    assert 0 < len(inside) < len(whole)
+    torch.testing.assert_close(Gaussians.load(next(exports.iterdir())).means, upright, atol=0.5, rtol=0)
 
 
 @pytest.mark.parametrize(("flags", "expected"), [([], "127.0.0.1"), (["--viewer.websocket-host=0.0.0.0"], "0.0.0.0")])
@@ -116,13 +234,24 @@ def test_ns_viewer_serves_every_address_only_on_purpose(tiny_run, flags, expecte
     assert start.call_args.args[0].viewer.websocket_host == expected
 
 
-def test_a_training_run_is_shown_without_detail_and_loses_its_training_controls(street, tiny_dino, tmp_path):
+def test_a_training_run_is_shown_without_detail_and_followed(launched, street, tiny_dino, tmp_path):
     with mock.patch.object(Panel, "_setup", autospec=True, side_effect=Panel._setup) as setup:
         ns_train(street, tiny_dino, tmp_path, 2, "--vis", "viewer", "--pipeline.eval-bins", 0)
-    panel, viewer = setup.call_args.args
-    viewer.viser_server.stop()
-    assert "fitted to LiDAR" in panel._status.content and "detail" not in panel._status.content
+    _, viewer = setup.call_args.args
     assert viewer.config.websocket_host == "127.0.0.1" and not viewer.pause_train.visible
+    with opened(launched, f"http://127.0.0.1:{viewer.viser_server.get_port()}") as page:
+        before = page.psnr()
+        (status,) = re.findall(r"[\d,]+ Gaussians, fitted to LiDAR\n", page.text())
+
+        # What the trainer does around a step, with a larger change than a few real steps would make.
+        with viewer.train_lock, torch.no_grad():
+            for weight in viewer.pipeline.model.network.parameters():
+                weight += 0.3 * weight.requires_grad * torch.randn(weight.shape, generator=torch.manual_seed(0))
+            viewer.pipeline.model.forget_scene()
+        viewer.trainer.training_state = "training"
+        viewer.update_scene(10**9, num_rays_per_batch=1000)
+        wait_for(lambda: page.psnr() != before and status not in page.text(), "the score and the count to follow")
+    viewer.viser_server.stop()
 
 
 @pytest.mark.filterwarnings("ignore:Using a non-tuple")
@@ -151,6 +280,26 @@ def test_the_photo_is_wiped_over_the_render_in_line_with_it(tiny_run, street):
     wiped = photo.over(torch.zeros_like(truth), state.camera_of(view), share=0.25)
     torch.testing.assert_close(wiped[:, :32], truth[:, :32], atol=0.01, rtol=0)
     assert not wiped[:, 32:].any() and "a novel view" in photo.description and "trained" not in photo.description
+
+    intrinsics = photo.camera.intrinsics[0] + torch.tensor([[0, 0, 20], [0, 0, 10], [0, 0, 0]])
+    wider = Cameras(intrinsics, photo.camera.camera_to_world, 92, 168)
+    wiped = photo.over(torch.ones(92, 168, 3), wider, share=1)
+    torch.testing.assert_close(wiped[10:82, 20:148], truth, atol=0.01, rtol=0)
+    assert wiped[:10].eq(1).all() and wiped[:, :20].eq(1).all(), "the render shows around the photo"
+
+
+def test_lidar_points_cover_little_of_the_street(tiny_run, real_data):
+    """Not in a browser: on software WebGL, viser lowers its resolution until each point is several pixels wide."""
+    sequences, first = open_sequences(DataConfig(real_data / "nuscenes"), "scene-0061", 0)
+    state = ViewerState(Reconstructor.load(tiny_run), sequences, DisplayOptions(lidar=False, detail=False))
+    state.select(first, 0)
+    scene = mock.Mock()
+    Overlays(scene, state, print).draw_points()
+    clouds = [(call.args[1], call.kwargs["point_size"]) for call in scene.add_point_cloud.call_args_list]
+    ranges = np.concatenate([np.linalg.norm(points, axis=1) for points, _ in clouds])
+    sizes = np.concatenate([np.full(len(points), 2 * size) for points, size in clouds])  # viser's size is a radius.
+    steradians = np.square(sizes / ranges)[ranges > 10].sum()  # Beyond a metre.
+    assert len(ranges) > 10_000 and steradians < 0.03 * 2 * math.pi * math.radians(40)  # Of a band 40 degrees high.
 
 
 def test_one_frame_is_a_sequence_and_a_frame_past_the_end_is_refused(real_data):

@@ -18,11 +18,13 @@ from vggd_ns.pictures.sheets import color_depth, to_pixels
 from vggd_ns.plugin.viewer.camera_lock import UNITS, field_of_view
 from vggd_ns.plugin.viewer.state import ViewerState
 
-_FRUSTUM, _POINT, _LINE = 0.1, 0.05, 0.03
+_FRUSTUM, _LINE = 0.1, 0.03
 """Sizes in metres."""
+_POINT = 0.0007
+"""A LiDAR point's size for each metre of its range, which makes it about two pixels from the rig."""
 _CLEARANCE = 0.5
 """Metres around the user's camera in which a frustum would block the view."""
-_MOST_POINTS = 150_000
+_MOST_POINTS = 50_000
 _INPUT, _NOVEL = (255, 211, 105), (80, 170, 255)
 _CATEGORIES = np.array([(255, 90, 90), (90, 255, 120), (255, 160, 40), (240, 110, 255), (60, 240, 240)], np.uint8)
 
@@ -48,11 +50,11 @@ class Overlays:
         while self._nodes:
             self._nodes.pop().remove()
 
-    def draw_cameras(self, seat: str | None) -> None:
+    def draw_cameras(self, locked_to: str | None) -> None:
         views = self._state.sample.views()
         cameras = {name: self._state.camera_of(view) for name, view in views.items()}
         for number, (name, camera) in enumerate(cameras.items()):
-            if seat in cameras and (camera.positions - cameras[seat].positions).norm() < _CLEARANCE:
+            if locked_to in cameras and (camera.positions - cameras[locked_to].positions).norm() < _CLEARANCE:
                 continue
             frustum = self._scene.add_camera_frustum(
                 f"/vggd/camera-{number}",
@@ -74,14 +76,18 @@ class Overlays:
         if points is not None and len(points):
             points = self._in_rig_frame(points[:: math.ceil(len(points) / _MOST_POINTS)])
             colors = to_pixels(color_depth(points.norm(dim=1)[None, None]))[0, 0]
-            self._add_points("points", points, colors, _POINT)
+            # A point cloud has one size in metres, so each octave of range is a cloud of its own.
+            octaves = points.norm(dim=1).clamp(min=1).log2().round().int().numpy()
+            for octave in np.unique(octaves).tolist():
+                chosen = octaves == octave
+                self._add_points(f"points-{octave}", points[chosen], colors[chosen], _POINT * 2**octave)
 
     def draw_boxes(self) -> None:
         if boxes := self._state.sample.context.boxes:
             edges = [_edges(box) for box in boxes]
             colors = _CATEGORIES[[zlib.crc32(box.category.encode()) % len(_CATEGORIES) for box in boxes]]
             points = self._in_rig_frame(torch.cat(edges))
-            self._add_points("boxes", points, colors.repeat([len(own) for own in edges], axis=0), _LINE)
+            self._add_points("boxes", points, colors.repeat([len(edge) for edge in edges], axis=0), _LINE)
 
     def _in_rig_frame(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "point 3"]:
         world_to_rig = invert(self._state.scene().rig.rig_to_world).to(points)

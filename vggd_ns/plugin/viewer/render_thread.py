@@ -1,6 +1,7 @@
-"""nerfstudio's render thread for one browser, made to outlive an error."""
+"""nerfstudio's render thread for one browser, which here survives an error."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -23,16 +24,18 @@ class RenderThread(RenderStateMachine):
         self,
         viewer: Any,
         client: Any,
-        postprocess: Callable[[Any, Tensor, Cameras], Tensor],
+        lock: AbstractContextManager,
+        postprocess: Callable[[Tensor, Cameras], Tensor],
         report: Callable[[Exception], None],
     ) -> None:
-        """`postprocess` may change a client's picture, and `report` hears of a frame that failed."""
+        """`lock` is held over a render and its `postprocess`. `report` is given the error of a render that failed."""
         super().__init__(viewer, UNITS, client)
-        self.target_fps = 15  # Its 30 would shrink a moving picture to a smudge on a CPU.
+        self.target_fps = 15  # Its 30 would make a moving picture's resolution too low on a CPU.
+        self._lock = lock
         self._postprocess = postprocess
         self._report = report
 
-    def take_over(self) -> None:
+    def replace_stock_thread(self) -> None:
         stock = self.viewer.render_statemachines[self.client.client_id]
         self.viewer.render_statemachines[self.client.client_id] = self
         stock.running = False
@@ -44,15 +47,16 @@ class RenderThread(RenderStateMachine):
         """nerfstudio would end a render at any line when the camera moves, and a scene would never be finished."""
 
     def _render_img(self, camera_state: CameraState) -> dict[str, Any]:
-        try:
-            outputs = super()._render_img(camera_state)
-            if camera_state.camera_type == CameraType.PERSPECTIVE:
-                height, width, _ = outputs["rgb"].shape
-                camera = pinhole(get_camera(camera_state, height, width))
-                outputs["rgb"] = self._postprocess(self.client, outputs["rgb"], camera)
-        except Exception as error:
-            self._fail(error)
-            raise IOChangeException from None  # The loop goes on to the next frame.
+        with self._lock:
+            try:
+                outputs = super()._render_img(camera_state)
+                if camera_state.camera_type == CameraType.PERSPECTIVE:
+                    height, width, _ = outputs["rgb"].shape
+                    camera = pinhole(get_camera(camera_state, height, width))
+                    outputs["rgb"] = self._postprocess(outputs["rgb"], camera)
+            except Exception as error:
+                self._fail(error)
+                raise IOChangeException from None  # The loop goes on to the next frame.
         return outputs
 
     def _send_output_to_viewer(self, outputs: dict[str, Any], static_render: bool = True) -> None:

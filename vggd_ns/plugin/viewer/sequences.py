@@ -30,6 +30,14 @@ class View:
     is_input: bool
 
 
+def _is_present(read: Callable[[], bool]) -> bool:
+    """A damaged file counts as present, so that its switch stays enabled and tells the cause."""
+    try:
+        return read()
+    except VggdError:
+        return True
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     name: str
@@ -45,6 +53,21 @@ class Sample:
             for role, frame in {INPUT: self.context, **self.novel}.items()
             for number, name in enumerate(frame.names)
         }
+
+    @property
+    def has_points(self) -> bool:
+        return _is_present(lambda: self.context.points is not None)
+
+    @property
+    def has_boxes(self) -> bool:
+        return _is_present(lambda: bool(self.context.boxes))
+
+    def closest_view(self, name: str) -> tuple[str, View]:
+        """The view of that name. Failing that the same camera's input view, and failing that the first."""
+        views = self.views()
+        same_camera = f"{name.rpartition('-')[0]}-{INPUT}"
+        found = next(candidate for candidate in (name, same_camera, *views) if candidate in views)
+        return found, views[found]
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -50,6 +50,9 @@ class ViewerState:
         self.reconstructor = reconstructor
         self.sequences = sequences
         self.options = options
+        self.on_new_weights: Callable[[], None] = lambda: None
+        """Called when the same sample's scene has been made again, for weights that changed."""
+        self._has_new_weights = False
         self._selection: tuple[FrameSequence, int] | None = None
         self._sample: Sample | None = None
         self._scene: tuple[DisplayOptions, Scene] | None = None
@@ -85,11 +88,13 @@ class ViewerState:
     def select(self, sequence: FrameSequence, position: int) -> None:
         if (sequence, position) != self._selection:
             self._selection = (sequence, position)
-            self._sample = None
-            self.invalidate()
+            self._sample = self._scene = None
+            self._has_new_weights = False
 
     def invalidate(self) -> None:
+        """The weights have changed."""
         self._scene = None
+        self._has_new_weights = True
 
     forget = invalidate
     is_fit = property(lambda self: self.is_training_sample)
@@ -110,6 +115,9 @@ class ViewerState:
                 self.sample.context, lidar=options.lidar, detail=options.detail, part=options.part
             )
             self._scene = (options, scene)
+            if self._has_new_weights:
+                self._has_new_weights = False
+                self.on_new_weights()
         return self._scene[1]
 
     def camera_of(self, view: View) -> Cameras:
@@ -120,15 +128,15 @@ class ViewerState:
         """Whether the model has learned from this sample."""
         sequence, _ = self.selection
         time = self.sample.context.time
-        trained_on = self.reconstructor.model_config.trained_on or ()
+        trained_on = self.reconstructor.model_config.trained_on
         return any(
             sequence.segment.overlaps(segment)
             and (segment.first == segment.last or segment.first <= time <= segment.last)
-            for segment in trained_on
+            for segment in (trained_on.near(sequence.segment) if trained_on else ())
         )
 
     def describe(self) -> str:
-        stages = {"fitted to LiDAR": self.options.lidar and self.sample.context.sweep is not None}
+        stages = {"fitted to LiDAR": self.options.lidar and self.sample.has_points}
         stages["with detail"] = self.options.detail and self.options.part == "all"
         kind = "" if self.options.part == "all" else f"{self.options.part} "
         count = f"{self.sample.name}: {len(self.scene().gaussians):,} {kind}Gaussians"
