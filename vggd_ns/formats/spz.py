@@ -82,7 +82,7 @@ def write_spz(path: Path, splats: Splats) -> None:
 
 
 def read_spz(path: Path) -> Splats:
-    """Versions 2 to 4. Of its harmonics, only the constant one is kept."""
+    """Versions 2 to 4. Of its harmonics, only the constant one is read."""
     import gsply
 
     with path.open("rb") as file:
