@@ -58,8 +58,8 @@ def read_image(shot: Shot, window: Window) -> UInt8[np.ndarray, "height width 3"
         whole = (shot.camera.width, shot.camera.height) if drafted is None else drafted[1][2:]
         rgb = as_rgb(image, shot.path)
         if shot.lens is not None:
-            bent = np.asarray(rgb.resize((width, height), Image.Resampling.BICUBIC, (0, 0, whole[0], whole[1])))
-            rgb = Image.fromarray(undistorted(bent, shot.lens, shot.camera, cv2.BORDER_REPLICATE))
+            distorted = np.asarray(rgb.resize((width, height), Image.Resampling.BICUBIC, (0, 0, whole[0], whole[1])))
+            rgb = Image.fromarray(undistorted(distorted, shot.lens, shot.camera, cv2.BORDER_REPLICATE))
             whole = rgb.size
         return np.array(rgb.resize((window.size[1], window.size[0]), Image.Resampling.BICUBIC, window.box(*whole)))
 
@@ -77,9 +77,9 @@ def _check_size(shot: Shot, size: tuple[int, int]) -> None:
 def undistorted(pixels: np.ndarray, lens: Lens, camera: Cameras, border: int) -> np.ndarray:
     """`pixels` are the whole photo, at any size."""
     camera = camera.resized(*pixels.shape[:2])
-    straight = np.empty_like(pixels)
+    result = np.empty_like(pixels)
     for top in range(0, camera.height, _BAND):
         rows = slice(top, top + _BAND)
         sources = lens.sources(camera, rows)
-        straight[rows] = cv2.remap(pixels, sources[..., 0], sources[..., 1], cv2.INTER_LINEAR, borderMode=border)
-    return straight
+        result[rows] = cv2.remap(pixels, sources[..., 0], sources[..., 1], cv2.INTER_LINEAR, borderMode=border)
+    return result

@@ -3,20 +3,26 @@
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 from jaxtyping import Float, Float32
 
 from vggd_ns.geometry import Cameras
 from vggd_ns.support.errors import VggdError, suggest
 
-Plane = Float[np.ndarray, "*shape"]
+Rays = Float[np.ndarray, "row column 2"]
+"""Points of the plane z = 1."""
 
 NOWHERE = -1e4
 """The source of a pixel that has none."""
 OPENCV_TERMS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "tau_x", "tau_y")
+_GRID = 256
+"""The inverse is solved at this many places along an image's longer side, and interpolated between them."""
+_ITERATIONS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 200, 1e-7)
 LENS_KEYS = ("distortion", "camera_distortion", "camera_model", "distortion_model")
 """The fields that `lens_of` reads."""
 _FISHEYES = ("OPENCV_FISHEYE", "FISHEYE", "EQUIDISTANT", "KANNALA_BRANDT")
@@ -66,73 +72,86 @@ class Lens:
         values = [*self.radial[:2], *self.tangential, self.radial[2], *self.divisor, *self.prism]
         return values[: 12 if any(self.prism) else 8 if any(self.divisor) else 5]
 
-    def _stretch(self, squared: Plane) -> Plane:
-        """The radius in the photo over the pinhole's."""
-        if not self.fisheye:
-            return _series(self.radial, squared) / _series(self.divisor, squared)
-        radius = np.sqrt(squared).clip(min=1e-12)
-        angle = np.arctan(radius)
-        return angle / radius * _series(self.radial, angle**2)
+    @property
+    def _opencv_terms(self) -> Float[np.ndarray, " term"]:
+        return np.array((self if self.fisheye else replace(self, radial=self.radial[:3])).coefficients, float)
 
-    def _skid(self, x: Plane, y: Plane) -> tuple[Plane, Plane]:
-        """The part that is not radial."""
-        p1, p2 = self.tangential
-        s1, s2, s3, s4 = self.prism
-        squared = x * x + y * y
-        across = 2 * p1 * x * y + p2 * (squared + 2 * x * x) + (s1 + s2 * squared) * squared
-        down = 2 * p2 * x * y + p1 * (squared + 2 * y * y) + (s3 + s4 * squared) * squared
-        return across, down
+    @property
+    def _k4(self) -> float:
+        """nerfstudio's coefficient of the radius to the eighth, which OpenCV lacks."""
+        return 0.0 if self.fisheye else sum(self.radial[3:])
 
-    def _radii(self) -> tuple[Plane, Plane]:
-        """A pinhole's radii and the photo's, as far as both rise. Beyond that the fitted polynomial folds back."""
-        straight = np.tan(np.linspace(0, 1.55, 4096))
-        bent = straight * self._stretch(straight**2)
-        count = int(np.argmax(np.append(np.diff(bent) <= 0, True))) + 1
-        return straight[:count], bent[:count]
+    def _k4_term(self, rays: Rays) -> Rays:
+        return self._k4 * rays * np.square(rays).sum(-1, keepdims=True) ** 4
+
+    def _distorted(self, rays: Rays) -> Rays:
+        flat = rays.reshape(-1, 1, 2)
+        if self.fisheye:
+            return cv2.fisheye.distortPoints(flat, np.eye(3), self._opencv_terms).reshape(rays.shape)
+        points = cv2.convertPointsToHomogeneous(flat)
+        projected, _ = cv2.projectPoints(points, np.zeros(3), np.zeros(3), np.eye(3), self._opencv_terms)
+        return projected.reshape(rays.shape) + self._k4_term(rays)
+
+    def _undistorted(self, photo: Rays) -> Rays:
+        if self.fisheye:
+            return cv2.fisheye.undistortPoints(photo.reshape(-1, 1, 2), np.eye(3), self._opencv_terms).reshape(
+                photo.shape
+            )
+        rays = np.zeros_like(photo)
+        for _ in range(20 if self._k4 else 1):
+            flat = (photo - self._k4_term(rays)).reshape(-1, 1, 2)
+            found = cv2.undistortPointsIter(flat, np.eye(3), self._opencv_terms, np.eye(3), np.eye(3), _ITERATIONS)
+            rays = found.reshape(photo.shape).clip(-100, 100)
+        return rays
+
+    @cached_property
+    def _max_radius(self) -> float:
+        """Of a ray. Beyond it the calibrated polynomial folds back."""
+        radii = np.tan(np.linspace(0, 1.55, 4096))
+        radial_part = replace(self, tangential=(0.0, 0.0), prism=(0.0, 0.0, 0.0, 0.0))
+        distorted = radial_part._distorted(np.outer(radii, [1.0, 0])[None])[0, :, 0]
+        return float(radii[np.argmax(np.append(np.diff(distorted) <= 0, True))])
 
     def sources(self, camera: Cameras, rows: slice = slice(None)) -> Float32[np.ndarray, "row width 2"]:
         """For each pixel of the pinhole camera, where the lens put it. As OpenCV counts, with centres on integers."""
-        x, y = _rays(camera, rows)
-        squared = x * x + y * y
-        stretch = self._stretch(squared)
-        across, down = self._skid(x, y)
-        return _pixels(camera, x * stretch + across, y * stretch + down, squared > self._radii()[0][-1] ** 2)
+        matrix = _opencv_matrix(camera)
+        band = np.arange(camera.height)[rows]
+        rays = _rays(matrix, np.arange(camera.width), band)
+        shifted = matrix - [[0, 0, 0], [0, 0, band[0]], [0, 0, 0]]
+        rectify = cv2.fisheye.initUndistortRectifyMap if self.fisheye else cv2.initUndistortRectifyMap
+        pixels = np.dstack(
+            rectify(matrix, self._opencv_terms, np.eye(3), shifted, (camera.width, len(band)), cv2.CV_32F)
+        )
+        if self._k4:
+            pixels += self._k4_term(rays) * matrix.diagonal()[:2]
+        pixels[np.hypot(rays[..., 0], rays[..., 1]) > self._max_radius] = NOWHERE
+        return pixels
 
-    def origins(self, camera: Cameras, rows: slice = slice(None)) -> Float32[np.ndarray, "row width 2"]:
+    def origins(self, camera: Cameras) -> Float32[np.ndarray, "height width 2"]:
         """The inverse of `sources`: for each pixel of the photo, where the pinhole camera has it."""
-        straight, bent = self._radii()
-        photo_x, photo_y = np.broadcast_arrays(*_rays(camera, rows))
-        x, y, radius = photo_x, photo_y, np.zeros(1)
-        for _ in range(8 if any(self.tangential + self.prism) else 1):
-            across, down = self._skid(x, y)
-            radius = np.hypot(photo_x - across, photo_y - down).clip(min=1e-12)
-            shrink = np.interp(radius, bent, straight) / radius
-            x = (photo_x - across) * shrink
-            y = (photo_y - down) * shrink
-        return _pixels(camera, x, y, radius > bent[-1])
+        matrix = _opencv_matrix(camera)
+        step = math.ceil(max(camera.size) / _GRID)
+        # The grid has a margin of one cell, so that cv2.resize interpolates up to the image's border.
+        rows, columns = ((np.arange(-1, side // step + 2) + 0.5) * step - 0.5 for side in camera.size)
+        photo = _rays(matrix, columns, rows)
+        rays = self._undistorted(photo)
+        errors = np.abs(self._distorted(rays) - photo) * matrix.diagonal()[:2]
+        solved = (errors.max(-1) < 0.05) & (np.linalg.norm(rays, axis=-1) <= self._max_radius)
+        grid = np.dstack([(rays * matrix.diagonal()[:2] + matrix[:2, 2]) * solved[..., None], ~solved]).astype(
+            np.float32
+        )
+        dense = cv2.resize(grid, None, fx=step, fy=step)[step : step + camera.height, step : step + camera.width]
+        return np.where(dense[..., 2:] > 0, np.float32(NOWHERE), dense[..., :2])
 
 
-def _series(coefficients: Sequence[float], value: Plane) -> Plane:
-    total = np.zeros_like(value)
-    for coefficient in reversed(coefficients):
-        total = (total + coefficient) * value
-    return 1 + total
+def _opencv_matrix(camera: Cameras) -> Float[np.ndarray, "3 3"]:
+    return camera.intrinsics[0].cpu().numpy() - [[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]]
 
 
-def _rays(camera: Cameras, rows: slice) -> tuple[Plane, Plane]:
-    fx, fy = camera.focal[0].tolist()
-    cx, cy = camera.principal_point[0].tolist()
-    x = (np.arange(camera.width, dtype=np.float32) + 0.5 - cx) / fx
-    y = (np.arange(camera.height, dtype=np.float32)[rows] + 0.5 - cy) / fy
-    return x[None], y[:, None]
-
-
-def _pixels(camera: Cameras, x: Plane, y: Plane, lost: np.ndarray) -> Float32[np.ndarray, "row width 2"]:
-    fx, fy = camera.focal[0].tolist()
-    cx, cy = camera.principal_point[0].tolist()
-    pixels = np.stack([x * fx + (cx - 0.5), y * fy + (cy - 0.5)], axis=-1).astype(np.float32)
-    pixels[lost] = NOWHERE
-    return pixels
+def _rays(
+    matrix: Float[np.ndarray, "3 3"], columns: Float[np.ndarray, " column"], rows: Float[np.ndarray, " row"]
+) -> Rays:
+    return np.dstack(np.meshgrid((columns - matrix[0, 2]) / matrix[0, 0], (rows - matrix[1, 2]) / matrix[1, 1]))
 
 
 def finite(value: Any, name: str) -> float:
