@@ -23,6 +23,8 @@ class DataConfig:
     """The --output of `vggd label`, if it was given one."""
     masks: Path | None = None
     """A folder of CHANNEL.png files, black on the car's body. By default the dataset's own `masks` folder."""
+    find_masks: bool = True
+    """Find the car's body in cameras that have no mask. Training and the benchmark never do."""
     splits: Path | None = None
     """A splits.json to use instead of the dataset's own split."""
     workers: int = 4
@@ -32,7 +34,10 @@ class DataConfig:
     odd_rig: bool = False
     """Take the calibration as it is, though no ordinary vehicle would have it."""
     lone_scene: Literal["hold-out", "both"] = "hold-out"
-    """A dataset of one scene holds out the last fifth of its path, or is both train and val and so scores a fit."""
+    """A dataset of one scene holds out the last fifth of its path, or is both train and val."""
+    rig_axes: Literal["car", "cameras"] = "car"
+    """Where the network's up and forward come from: all that is known of the car, or the cameras' mean up and the first
+    camera, as in runs of releases up to 0.2.0."""
 
 
 @dataclass

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+from vggd_ns.data.completion import complete
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.frames import Frame, Split
 from vggd_ns.data.labels.store import Kind, LabelStore, Maps
@@ -35,7 +36,9 @@ class Bins:
     def load(self, number: int, window: Window | None = None) -> Bin:
         """Raises BadFileError if one of its files is damaged."""
         frames = self.split.frames_of(number)
-        start, centre, end = (self.reader.read(frame, window or Window(self.size)) for frame in frames)
+        start, centre, end = (
+            self.reader.read(frame.shots, window or Window(self.size), frame.sweep) for frame in frames
+        )
         rig = frames[1].rig_frame()
 
         def in_rig_frame(views: Views) -> Views:
@@ -47,7 +50,7 @@ class Bins:
     def cameras(self, number: int) -> Cameras:
         """A bin's target cameras, without reading its images."""
         start, centre, end = self.split.frames_of(number)
-        cameras = [self.reader.cameras(frame, Window(self.size)) for frame in (start, end, centre)]
+        cameras = [self.reader.cameras(frame.shots, Window(self.size)) for frame in (start, end, centre)]
         return centre.rig_frame().from_world(Cameras.cat(cameras))
 
     def first_readable(self) -> int:
@@ -64,11 +67,17 @@ class Bins:
 
 
 class Dataset:
-    def __init__(self, config: DataConfig) -> None:
+    def __init__(self, config: DataConfig, benchmark: bool = True) -> None:
+        """The benchmark takes masks and poses as the files give them. Otherwise frames are those of `open_drives`."""
         if config.labels is not None and not config.labels.is_dir():
             raise VggdError(f"There is no label folder {config.labels}. Give the --output of `vggd label`.")
         self.config = config
         self.source = open_source(config)
+        self.benchmark = benchmark
+        self.finds_masks = not benchmark and config.find_masks and bool(self.source.drives)
+        """Whether cameras that are not in `masks` have the car's body masked too, where their drive shows it."""
+        if not benchmark:
+            complete(self.source, config.find_masks)
         self.splits = {"train": self.source.train, "val": self.source.val}
         self.masks = self.source.masks
         self.is_fit = self.source.is_fit
@@ -146,7 +155,7 @@ class Dataset:
         """Changes with anything that would change a val bin."""
         masks = {name: stamp(path) for name, path in self.masks.items()}
         labels = self.disparity and self.disparity.description
-        return digest(self.source.fingerprint, self.size, masks, labels)
+        return digest(self.source.fingerprint, self.size, masks, labels, self.benchmark, self.finds_masks)
 
     def describe(self) -> str:
         source = self.source

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from vggd_ns.data.completion import complete
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.frames import Drive
 from vggd_ns.data.sources.release import Release
@@ -24,9 +25,12 @@ class Drives(Mapping[str, Drive]):
             raise VggdError(f"{source.root} is {source.title}, which holds only bins. Give a dataset of whole drives.")
         if not source.drives:
             raise VggdError(f"{source.folder} has no usable frame. {' '.join(source.notes)}")
+        complete(source, config.find_masks)
         self.root = source.root
         self.channels = source.channels
         self.masks = source.masks
+        """The user's mask files, by camera."""
+        self.finds_masks = config.find_masks
         self.notes = source.frame_notes
         """What was left out, and why."""
         self.default = next(iter([*source.val.scenes, *source.drives]))
@@ -58,8 +62,12 @@ def open_drives(
     masks: str | Path | None = None,
     cameras: Sequence[str] = (),
     odd_rig: bool = False,
+    find_masks: bool = True,
 ) -> Drives:
-    """Any layout that `--data` takes. `cameras` chooses some by name."""
+    """Any layout that `--data` takes. `cameras` chooses some by name.
+
+    In cameras that have no mask, the car's body is found from the drive, unless `find_masks` is False.
+    """
     chosen = (cameras,) if isinstance(cameras, str) else tuple(cameras)
     folder = None if masks is None else Path(masks)
-    return Drives(DataConfig(Path(data), version, masks=folder, cameras=chosen, odd_rig=odd_rig))
+    return Drives(DataConfig(Path(data), version, masks=folder, find_masks=find_masks, cameras=chosen, odd_rig=odd_rig))

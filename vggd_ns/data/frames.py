@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import overload
+from typing import Literal, overload
 
 import numpy as np
 import torch
@@ -12,8 +12,9 @@ from jaxtyping import Bool, Float, Float64, UInt8
 from PIL import Image
 from torch import Tensor
 
+from vggd_ns.data.heights import climb
 from vggd_ns.data.reader import FrameReader
-from vggd_ns.data.records import Box, Shot, Sweep
+from vggd_ns.data.records import Box, Shot, Sweep, raised
 from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.sensors.masks import read_mask
@@ -24,8 +25,10 @@ from vggd_ns.geometry.resizing import rig_aspect
 from vggd_ns.geometry.rig import Direction
 from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.geometry.sizes import size_for
+from vggd_ns.support.console import say
 
 _STRAIGHT_AHEAD = np.radians(5)
+_LEVEL = np.radians(2)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,9 +44,13 @@ class Frame:
     read_boxes: Callable[[], list[Box]] = list
     heading: Float[Tensor, "3"] | None = None
     """Where the car has no pose and the first camera does not face forward: the way that it goes."""
+    vertical: Float[Tensor, "3"] | None = None
+    """Where the car has no pose: its up, if the rig or its travel shows it."""
     odd_rig: bool = False
     axes: str = "OpenCV"
     """Those of the poses in the user's file."""
+    rig_axes: Literal["car", "cameras"] = "car"
+    """As in `DataConfig`."""
     longest_side: int | None = None
     """Larger images are reduced to this."""
 
@@ -82,10 +89,14 @@ class Frame:
 
     @cached_property
     def points(self) -> Float64[Tensor, "point 3"] | None:
-        """The LiDAR's returns, in the world."""
+        """The LiDAR's returns, in the world. None without a sweep, or for one that has no usable return."""
         if self.sweep is None:
             return None
-        return transformed_points(self.sweep.lidar_to_world, torch.tensor(self.sweep.points(), dtype=torch.float64))
+        points = torch.tensor(self.sweep.points(), dtype=torch.float64)
+        if not (points != points[:1]).any():  # A beam that met nothing is NaN, or at the LiDAR's own place.
+            say(f"{self.sweep.path} has no usable returns, so its frame has no LiDAR.")
+            return None
+        return transformed_points(self.sweep.lidar_to_world, points)
 
     @cached_property
     def boxes(self) -> list[Box]:
@@ -103,7 +114,33 @@ class Frame:
 
     def read(self, size: tuple[int, int]) -> Views:
         """At a working size, straight from the files."""
-        return FrameReader().read(self, Window(size))
+        return FrameReader().read(self.shots, Window(size))
+
+    def lifted(self, height: float) -> "Frame":
+        """With the car at this height above the dataset's poses, and each sensor and box along with it."""
+        car = self.ego_to_world
+        assert car is not None
+
+        def lift_at(ego_to_world: Float[Tensor, "4 4"] | None) -> float:
+            return height if ego_to_world is None else height + float(climb(car.numpy(), ego_to_world.numpy()))
+
+        moment = self.sweep if self.key and self.sweep is not None else self.shots[0]
+        return self._shifted(lambda record: lift_at(record.ego_to_world), lift_at(moment.ego_to_world))
+
+    def as_recorded(self) -> "Frame":
+        """With the dataset's own poses, where `lifted` has changed them."""
+        moment = self.sweep if self.key and self.sweep is not None else self.shots[0]
+        return self._shifted(lambda record: -record.lift, -moment.lift)
+
+    def _shifted(self, lift_of: Callable[[Shot | Sweep], float], boxes_lift: float) -> "Frame":
+        shots = [shot.lifted(lift_of(shot)) for shot in self.shots]
+        sweep = None if self.sweep is None else self.sweep.lifted(lift_of(self.sweep))
+        car = None if self.ego_to_world is None else raised(self.ego_to_world, lift_of(self.shots[0]))
+
+        def read_boxes() -> list[Box]:
+            return [replace(box, box_to_world=raised(box.box_to_world, boxes_lift)) for box in self.read_boxes()]
+
+        return replace(self, shots=shots, sweep=sweep, ego_to_world=car, read_boxes=read_boxes)
 
     def mounted_cameras(self) -> list[Cameras]:
         """Where the cameras were at one instant. The car moves on between their exposures."""
@@ -131,9 +168,13 @@ class Frame:
             check_way_up(cameras)
 
     def rig_frame(self, up: Direction | None = None, forward: Direction | None = None) -> RigFrame:
-        """Forward is the car's. A first camera that looks within 5 degrees of it gives the exact direction, so that
-        a frame has the same rig frame with and without the car's pose."""
+        """Up and forward are the car's. Cameras whose mean up is within 2 degrees of it, and a first camera that looks
+        within 5 degrees of it, give the exact directions. So an ordinary rig's frame needs no pose of the car."""
         cameras = Cameras.cat([shot.camera.resized(1, 1) for shot in self.shots])
+        known_up = self.vertical if self.up is None else self.up
+        if up is None and known_up is not None and self.rig_axes == "car":
+            mean_up = -cameras.rotations[:, :, 1].mean(0)
+            up = None if mean_up @ known_up > np.cos(_LEVEL) * mean_up.norm().clamp(min=0.1) else known_up
         if forward is not None or self.forward is None:
             return RigFrame.of(cameras, up, forward)
         by_car = RigFrame.of(cameras, up, self.forward)
@@ -171,6 +212,10 @@ class Drive(Sequence[Frame]):
     """Frames that the dataset lists, and that cannot be used."""
     segment: DriveSegment
     frame: Callable[[int], Frame]
+    heights: Float[np.ndarray, " frame"] | None = None
+    """Where the dataset's poses have none: the car's, from its pitch. `open_drives` has added them."""
+    calibration: str = ""
+    """The same for drives whose cameras have the same intrinsics and mountings."""
 
     def __len__(self) -> int:
         return len(self.times)

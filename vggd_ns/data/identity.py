@@ -16,12 +16,13 @@ def frames_identity(frames: Iterable[Frame]) -> str:
     """Changes with any pose, lens, mask or sensor file. A file is known by its name, size and modification time."""
     total = hashlib.sha256()
     for frame in frames:
-        parts: list[object] = [frame.key, _numbers(frame.ego_to_world, frame.heading)]
+        parts: list[object] = [frame.key, _numbers(frame.ego_to_world, frame.heading, frame.vertical), frame.rig_axes]
         for shot in frame.shots:
             camera = shot.camera
             poses = _numbers(camera.intrinsics, camera.camera_to_world, shot.ego_to_world)
             mask = shot.mask_path and _file(shot.mask_path)
             parts.append([shot.channel, shot.timestamp, camera.size, poses, shot.lens, _file(shot.path), mask])
+            parts.append(shot.find_body is not None)
         if (sweep := frame.sweep) is not None:
             parts.append([sweep.timestamp, _numbers(sweep.lidar_to_world, sweep.ego_to_world), _file(sweep.path)])
         total.update(digest(parts).encode())

@@ -81,7 +81,7 @@ class TrainingBins:
                 failures[number] = error
                 number = int(random.integers(len(self.bins)))
             else:
-                return (bin if self.device is None else bin.sent_ahead(self.device)), failures
+                return (bin if self.device is None else bin.to(self.device)), failures
         return None, failures
 
     def take(self, places: Sequence[int], upcoming: Sequence[int] = ()) -> list[Bin]:

@@ -1,7 +1,7 @@
 """From a frame's files to tensors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,16 +9,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from vggd_ns.data.labels.store import Maps
-from vggd_ns.data.records import Shot
+from vggd_ns.data.records import Shot, Sweep
 from vggd_ns.data.sensors import lidar
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.sensors.masks import read_mask
 from vggd_ns.geometry import Cameras, Views
 from vggd_ns.geometry.resizing import Placement, rig_aspect
 from vggd_ns.support.errors import BadFileError
-
-if TYPE_CHECKING:
-    from vggd_ns.data.frames import Frame
 
 
 @dataclass(frozen=True)
@@ -46,29 +43,29 @@ class FrameReader:
     confidence: Maps | None = None
     disparity: Maps | None = None
 
-    def _tiles(self, frame: "Frame", window: Window) -> list[_Tile]:
-        aspect = self.aspect or rig_aspect([shot.camera for shot in frame.shots])
-        placements = [Placement.of(shot.camera, window.size, aspect) for shot in frame.shots]
-        return [_Tile(shot, replace(window, size=own.inner), own) for shot, own in zip(frame.shots, placements)]
+    def _tiles(self, shots: Sequence[Shot], window: Window) -> list[_Tile]:
+        aspect = self.aspect or rig_aspect([shot.camera for shot in shots])
+        placements = [Placement.of(shot.camera, window.size, aspect) for shot in shots]
+        return [_Tile(shot, replace(window, size=place.inner), place) for shot, place in zip(shots, placements)]
 
-    def cameras(self, frame: "Frame", window: Window) -> Cameras:
-        return Cameras.cat([tile.placement.camera(tile.camera) for tile in self._tiles(frame, window)])
+    def cameras(self, shots: Sequence[Shot], window: Window) -> Cameras:
+        return Cameras.cat([tile.placement.camera(tile.camera) for tile in self._tiles(shots, window)])
 
-    def read(self, frame: "Frame", window: Window) -> Views:
+    def read(self, shots: Sequence[Shot], window: Window, sweep: Sweep | None = None) -> Views:
         """In the dataset's world. Arithmetic is numpy's: torch would start a team of threads in every worker."""
-        tiles = self._tiles(frame, window)
+        tiles = self._tiles(shots, window)
         pixels = np.stack([tile.padded(read_image(tile.shot, tile.window).transpose(2, 0, 1)) for tile in tiles])
         images = torch.from_numpy(pixels.astype(np.float32, order="C") / 255)
         depth = _read_maps(self.depth, tiles)
         if self.depth is not None and depth is None:
-            raise BadFileError(f"The frame of {frame.shots[0].path} lacks a depth label. Let `vggd label` finish.")
+            raise BadFileError(f"The frame of {shots[0].path} lacks a depth label. Let `vggd label` finish.")
         return Views(
             images,
-            self.cameras(frame, window),
+            self.cameras(shots, window),
             masks=_read_masks(tiles),
             depth=depth,
             confidence=_read_maps(self.confidence, tiles, most=1),
-            lidar=_read_returns(frame, tiles) if self.lidar else None,
+            lidar=_read_returns(sweep, tiles) if self.lidar else None,
             disparity=_read_maps(self.disparity, tiles),
         )
 
@@ -81,13 +78,11 @@ def _read_masks(tiles: list[_Tile]) -> Tensor | None:
     return torch.from_numpy(np.stack(masks))
 
 
-def _read_returns(frame: "Frame", tiles: list[_Tile]) -> Float[Tensor, "view height width"]:
-    if frame.sweep is None:
+def _read_returns(sweep: Sweep | None, tiles: list[_Tile]) -> Float[Tensor, "view height width"]:
+    if sweep is None:
         return torch.from_numpy(np.zeros((len(tiles), *tiles[0].placement.size), np.float32))
-    points = frame.sweep.points()
-    return torch.from_numpy(
-        np.stack([tile.padded(lidar.depth_map(points, frame.sweep, tile.camera)) for tile in tiles])
-    )
+    points = sweep.points()
+    return torch.from_numpy(np.stack([tile.padded(lidar.depth_map(points, sweep, tile.camera)) for tile in tiles]))
 
 
 def _read_maps(

@@ -13,7 +13,7 @@ from vggd_ns.support.files import read_json
 Splits = dict[str, list[str]]
 """Scene names under `train` and `val`."""
 
-BOTH = "the lone scene is both train and val, so scores show a fit only"
+BOTH = "the lone scene is both train and val, so its scores are on the training set"
 HELD_OUT = "the last fifth of the lone scene's path is held out, after a gap"
 TOO_SHORT = f"{BOTH}; it is too short to hold a part out"
 
@@ -30,11 +30,27 @@ def official_splits(names: list[str], version: str) -> Splits | None:
     return found if 2 * (len(found["train"]) + len(found["val"])) > len(names) else None
 
 
+def find_splits(folders: list[Path], notes: list[str]) -> Path | None:
+    """The dataset's own splits.json. nuscenes-devkit has a file of that name too, for splits under any other names."""
+    for path in dict.fromkeys(folder / "splits.json" for folder in folders):
+        if not path.exists():
+            continue
+        keys = read_json(path)
+        beside_tables = path.with_name("sample_data.json").exists()
+        if beside_tables and keys.keys().isdisjoint({"train", "val"}):
+            notes.append(f"Did not use the devkit's custom splits in {path}: none is named train or val.")
+        else:
+            return path
+    return None
+
+
 def read_splits(path: Path, names: list[str]) -> Splits:
     content = read_json(path)
     composed = {normalize("NFC", name): name for name in names}
     for key, scenes in content.items():
         if key not in ("train", "val", "test"):
+            if {"train", "val"} <= content.keys():  # One of the devkit's custom splits.
+                continue
             raise VggdError(f"{path} has the unknown key {key!r}. {suggest(key, ('train', 'val'))}")
         if not isinstance(scenes, list) or not all(isinstance(scene, str) for scene in scenes):
             raise VggdError(f'In {path}, {key!r} must be a list of scene names, such as ["{names[0]}"].')

@@ -56,7 +56,7 @@ def needs_up(cameras: Sequence[Cameras]) -> bool:
     return _ups_cancel(poses) and bool(np.linalg.norm(poses[:, :3, 2].mean(0)) > 0.95)
 
 
-def own_up(poses: Poses) -> Vector:
+def rig_up(poses: Poses) -> Vector:
     """The direction at right angles to the images' rows, which pitch does not move. Failing that, the mean up."""
     rights = poses[:, :3, 0]
     mean_up = -poses[:, :3, 1].mean(0)
@@ -92,7 +92,7 @@ def check_rig(
             "The cameras' up directions cancel out.",
             f"{_pose_remedy(axes)} For cameras that all look down, pass `up`, the world's up direction.",
         )
-    vertical = own_up(poses) if up is None else unit(up, "up").numpy()
+    vertical = rig_up(poses) if up is None else unit(up, "up").numpy()
     heading = None if forward is None else unit(forward, "forward").numpy()
     fault = _tilt(poses, vertical, labels) or _size(poses, vertical, heading) or _inward(poses, vertical)
     if fault:
@@ -226,8 +226,8 @@ def travel(seconds: Float[np.ndarray, " pose"], poses: Poses, shortest: float = 
     stride = int(np.clip(shortest / max(np.median(np.diff(seconds)), 1e-6), 1, len(seconds) - 1))
     steps = poses[stride:, :3, 3] - poses[:-stride, :3, 3]
     durations = seconds[stride:] - seconds[:-stride]
-    own_steps = np.einsum("nij,ni->nj", poses[:-stride, :3, :3] + poses[stride:, :3, :3], steps) / 2
-    velocities = own_steps / durations[:, None].clip(min=1e-6)
+    local_steps = np.einsum("nij,ni->nj", poses[:-stride, :3, :3] + poses[stride:, :3, :3], steps) / 2
+    velocities = local_steps / durations[:, None].clip(min=1e-6)
     moving = (np.linalg.norm(velocities, axis=1) > 1) & (durations < 2)
     return velocities[moving] if moving.mean() > 0.05 else velocities[:0]
 
@@ -255,7 +255,7 @@ def check_car_travel(velocities: Float[np.ndarray, "step 3"]) -> None:
 
 def check_rig_travel(poses: Poses, heading: Vector) -> None:
     """With no pose of the car, cameras must look where they go, or else stand upright in a world whose z is up."""
-    up = own_up(poses)
+    up = rig_up(poses)
     level_gazes = poses[:, :3, 2] - np.outer(poses[:, :3, 2] @ up, up)
     facing = level_gazes @ heading > 0.5 * np.linalg.norm(level_gazes, axis=1)
     upright = _tilt(poses, np.array([0.0, 0, 1]), [""] * len(poses)) is None
@@ -269,7 +269,7 @@ def check_rig_travel(poses: Poses, heading: Vector) -> None:
 def check_way_up(cameras: Sequence[Cameras]) -> None:
     """For a transforms.json, whose world has z up. Cameras that all look one way show wrong axes by this alone."""
     poses = _poses(cameras)
-    if own_up(poses)[2] < -0.99 and np.linalg.norm(poses[:, :3, 2].mean(0)) > 0.7:
+    if rig_up(poses)[2] < -0.99 and np.linalg.norm(poses[:, :3, 2].mean(0)) > 0.7:
         raise _refusal(
             "The cameras hang upside down in a world whose z is up.",
             f"{_pose_remedy('OpenGL')} If this world's z points down, pass --up 0 0 -1.",

@@ -1,7 +1,7 @@
 """The frame that the network works in, so that no dataset's axes matter."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float
@@ -9,15 +9,12 @@ from torch import Tensor
 
 from vggd_ns.geometry.cameras import Cameras
 from vggd_ns.geometry.gaussians import Gaussians
-from vggd_ns.geometry.rotations import invert, rigid, rotate_quaternions
+from vggd_ns.geometry.rotations import invert, rigid
 from vggd_ns.support.errors import VggdError
-from vggd_ns.support.transfers import upload_like
 
 Direction = Sequence[float] | Tensor
 
 MAX_CAMERAS = 12
-FAR_FROM_ORIGIN = 10_000.0
-"""Metres beyond which float32 means would be coarser than a millimetre."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +42,7 @@ class RigFrame:
         return cameras.transformed(invert(self.rig_to_world))
 
     def to_world(self, gaussians: Gaussians) -> Gaussians:
-        rotation = self.rig_to_world[:3, :3]
-        position = self.rig_to_world[:3, 3]
-        origin = position.round() if position.norm() > FAR_FROM_ORIGIN else torch.zeros_like(position)
-        means = gaussians.means.double()
-        means = means @ upload_like(rotation, means).T + upload_like(position - origin, means)
-        return replace(
-            gaussians, means=means.float(), quats=rotate_quaternions(rotation, gaussians.quats), origin=origin
-        )
+        return gaussians.transformed(self.rig_to_world)
 
 
 def unit(direction: Direction, name: str) -> Float[Tensor, "3"]:

@@ -119,6 +119,6 @@ def test_a_compressed_pcd_is_read(tmp_path):
     packed = (
         b"\x0b" + np.array([1, 2, 3], "<f4").tobytes() + b"\xe0\x03\x0b\x03" + np.float32(5).tobytes() + b"\xc0\x03"
     )
-    header = b"FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nPOINTS 3\nDATA binary_compressed\n"
+    header = b"FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 3\nPOINTS 3\nDATA binary_compressed\n"
     (tmp_path / "a.pcd").write_bytes(header + np.array([len(packed), 36], "<u4").tobytes() + packed)
     assert read_points(tmp_path / "a.pcd").tolist() == [[1, 1, 5], [2, 2, 5], [3, 3, 5]]

@@ -57,7 +57,9 @@ def test_the_streets_files_show_what_their_tables_say(street):
 @pytest.mark.parametrize("encoding", ["ascii", "binary"])
 def test_pcd_files_are_read(encoding, tmp_path):
     rows = np.array([(1, 2, 3, 9), (4, 5, 6, 9)], [("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("t", "<u8")])
-    header = f"# .PCD v0.7\nFIELDS x y z t\nSIZE 4 4 4 8\nTYPE F F F U\nCOUNT 1 1 1 1\nPOINTS 2\nDATA {encoding}\n"
+    header = (
+        f"# .PCD v0.7\nFIELDS x y z t\nSIZE 4 4 4 8\nTYPE F F F U\nCOUNT 1 1 1 1\nWIDTH 2\nPOINTS 2\nDATA {encoding}\n"
+    )
     (tmp_path / "a.pcd").write_bytes(
         header.encode() + (rows.tobytes() if encoding == "binary" else b"1 2 3 9\n4 5 6 9\n")
     )

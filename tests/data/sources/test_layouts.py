@@ -12,8 +12,8 @@ from tests.data.layouts import BOX_SIZE, WRITERS, Trip, moved
 from tests.tiny import ns_eval, ns_train, open_data, vggd
 from vggd_ns import Reconstructor, VggdError, open_drives
 from vggd_ns.data.sensors.pickles import read_table
-from vggd_ns.plugin.viewer.reels import reels_of_bins
-from vggd_ns.plugin.viewer.stage import Look, Stage
+from vggd_ns.plugin.viewer.sequences import sequences_of_bins
+from vggd_ns.plugin.viewer.state import DisplayOptions, ViewerState
 
 TRIP = Trip(1)
 
@@ -49,8 +49,8 @@ def test_every_command_runs(layout, written, tiny_dino, tmp_path):
     run = ns_train(data, tiny_dino, tmp_path / "runs", 1)
     scores = ns_eval(run, tmp_path / "scores.json")
     assert scores["bins"] == len(open_data(data).source.val.bin_names) and scores["psnr"] > 5
-    stage = Stage(Reconstructor.load(run), reels_of_bins(open_data(data)), Look(detail=False))
-    assert len(stage.scene().gaussians) > 500 and not stage.is_fit()
+    state = ViewerState(Reconstructor.load(run), sequences_of_bins(open_data(data)), DisplayOptions(detail=False))
+    assert len(state.scene().gaussians) > 500 and not state.is_training_sample()
     vggd("reconstruct", "--model", run, "--data", data, "--output", tmp_path / "scene", "--no-detail")
     assert (tmp_path / "scene" / "scene.ply").stat().st_size > 10_000
     source = open_drives(data).choose(None)

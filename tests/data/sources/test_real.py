@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from tests.data.layouts import OPTICAL, pose
 from vggd_ns import open_drives
+from vggd_ns.data.config import DataConfig
 from vggd_ns.data.recordings.heading import Heading
 from vggd_ns.data.recordings.poses import matrices
 from vggd_ns.data.recordings.streams import CameraStream, Recording
@@ -85,6 +86,7 @@ def test_real_journeys_are_plausible_and_keep_their_front_camera(real_data):
                 CameraStream(name=name, to_world=car @ pose(*mount) @ OPTICAL, ego_to_world=ego_to_world, **shared)
                 for name, mount in {"a": (1.7, 0, 1.5, 0), "b": (1.5, 0.5, 1.5, 55)}.items()
             ]
-            heading = Heading(Recording(cameras), odd_rig=False)
+            heading = Heading(Recording(cameras), DataConfig())
             heading.check()
-            assert heading.forward_first(["b", "a"]) == ["a", "b"] and heading.seen_from("a") is None
+            assert heading.forward_first(["b", "a"]) == ["a", "b"]
+            assert heading.seen_from("a") is None or heading.seen_from("a")[2] > np.cos(np.radians(2))

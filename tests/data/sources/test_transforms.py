@@ -9,9 +9,6 @@ from PIL import Image
 from tests.data.layouts import OPTICAL, pose
 from tests.scenes import decibels
 from vggd_ns import VggdError, open_drives
-from vggd_ns.data.reader import FrameReader
-from vggd_ns.data.sensors.images import Window
-from vggd_ns.data.sources.own.transforms import read_transforms
 
 LENS = {"fl_x": 90, "fl_y": 100, "cx": 62, "cy": 41, "w": 120, "h": 80}
 ENTRY = {"file_path": "a.png", "transform_matrix": np.eye(4).tolist()}
@@ -28,7 +25,7 @@ def pinhole_rays():
 
 def read(folder, content, encoding="utf-8"):
     (folder / "transforms.json").write_text(json.dumps(content, indent=1), encoding, newline="\r\n")
-    return FrameReader().read(read_transforms(folder / "transforms.json"), Window((80, 120)))
+    return open_drives(folder).choose(None)[0].read((80, 120))
 
 
 @pytest.fixture
@@ -115,7 +112,7 @@ def test_a_path_may_lack_its_extension_and_unused_files_are_named(clean, tmp_pat
 
 def test_one_camera_with_opencvs_axes_is_refused_unless_z_is_said_to_point_down(clean, tmp_path):
     read(tmp_path, LENS | {"frames": [ENTRY | {"transform_matrix": OPTICAL.tolist()}]})
-    frame = read_transforms(tmp_path / "transforms.json")
+    frame = open_drives(tmp_path).choose(None)[0]
     frame.check(up=[0, 0, -1])
     with pytest.raises(VggdError, match=r"upside down.*OpenGL axes"):
         frame.check()

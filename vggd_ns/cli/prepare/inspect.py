@@ -37,6 +37,7 @@ def run(
         overwrite: Replace an earlier sheet.
     """
     from vggd_ns.data.dataset import Dataset
+    from vggd_ns.data.inspection import damaged_files
     from vggd_ns.data.labels.masks import cameras_without_masks
     from vggd_ns.support.outputs import refuse_existing
 
@@ -47,10 +48,11 @@ def run(
     dataset = Dataset(DataConfig(data, version, masks=masks, splits=splits, cameras=cameras, odd_rig=odd_rig))
     source = dataset.source
     unmasked = cameras_without_masks(source)
+    source.notes += damaged_files(source.drives)
     if json:
         counts = {
-            name: {"scenes": len(own.scenes), "frames": own.frame_count, "bins": len(own.bin_names)}
-            for name, own in dataset.splits.items()
+            name: {"scenes": len(part.scenes), "frames": part.frame_count, "bins": len(part.bin_names)}
+            for name, part in dataset.splits.items()
         }
         found = {
             "layout": source.title,
@@ -66,7 +68,10 @@ def run(
     else:
         print(dataset.describe())
         if unmasked:
-            print(f"  The car's body seems to be in {', '.join(unmasked)}, without a mask. Run `vggd label masks`.")
+            print(
+                f"  The car's body is in {', '.join(unmasked)}, and is masked in scenes. For training and the "
+                "benchmark, run `vggd label masks`."
+            )
 
     if sheet is not None:
         from vggd_ns.pictures import sheets

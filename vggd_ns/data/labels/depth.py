@@ -107,7 +107,7 @@ class Labelling:
         photos, failures = [], []
         for drive, number in group:
             try:
-                shots = [shot for shot in drive[number].shots if not self.store.path(shot).exists()]
+                shots = [shot for shot in drive[number].shots if not self.store.holds(shot)]
                 photos += [(shot, read_image(shot, Window(shot.camera.size))) for shot in shots]
             except BadFileError as error:
                 failures.append(error)

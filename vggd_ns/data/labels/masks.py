@@ -4,12 +4,13 @@ from pathlib import Path
 
 from PIL import Image
 
-from vggd_ns.data.labels.body import driving_frames, find_body
+from vggd_ns.data.labels.body import driving_pairs, find_body
+from vggd_ns.data.labels.found import FoundBodies
 from vggd_ns.data.sources.table import Source
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.outputs import replacing
 
-_FRAMES, _FRAMES_FOR_A_HINT = 32, 12
+_DRIVES_FOR_A_HINT = 2
 
 
 def write_masks(source: Source, folder: Path, overwrite: bool) -> dict[str, float]:
@@ -20,21 +21,20 @@ def write_masks(source: Source, folder: Path, overwrite: bool) -> dict[str, floa
         raise VggdError(f"No file can be named after the camera {unnameable[0]!r}. Rename it.")
     shares = {}
     with replacing(folder, [f"{name}.png" for name in source.channels], overwrite) as staging:
-        frames = driving_frames(list(source.drives.values()), _FRAMES)
-        for view, name in enumerate(source.channels):
-            if frames:
-                body = find_body(frames, view)
+        pairs = driving_pairs(list(source.drives.values()))
+        frame = pairs[0][0] if pairs else next(iter(source.drives.values()))[0]
+        for view, (name, camera) in enumerate(zip(source.channels, frame.cameras)):
+            mask = Image.new("L", (camera.width, camera.height), 255)
+            if pairs:
+                body = find_body(pairs, view)
                 shares[name] = float(body.mean())
-                mask = Image.fromarray(~body).convert("L")
-            else:
-                camera = next(iter(source.drives.values()))[0].cameras[view]
-                mask = Image.new("L", (camera.width, camera.height), 255)
+                mask = Image.fromarray(~body).convert("L").resize(mask.size, Image.Resampling.NEAREST)
             mask.save(staging / f"{name}.png")
     return shares
 
 
 def cameras_without_masks(source: Source) -> list[str]:
-    """Those that seem to see the car's body, and have no mask."""
-    frames = driving_frames(list(source.drives.values()), _FRAMES_FOR_A_HINT)
-    unmasked = [view for view, shot in enumerate(frames[0].shots) if shot.mask_path is None] if frames else []
-    return [source.channels[view] for view in unmasked if find_body(frames, view).any()]
+    """Those that see the car's body in one of a few drives, and have no mask file."""
+    bodies = FoundBodies(source.drives)
+    scenes = list(source.drives)[:: len(source.drives) // (_DRIVES_FOR_A_HINT + 1) + 1]
+    return [name for name in source.channels if any(bodies.of(scene, name) is not None for scene in scenes)]

@@ -1,6 +1,9 @@
-"""Where depth teachers' labels are kept: one float16 map for each image, outside the dataset."""
+"""Where depth teachers' labels are stored: one float16 map for each image, outside the dataset."""
 
 import zipfile
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -14,6 +17,7 @@ from vggd_ns.support.files import atomic, digest, home, read_versioned, write_js
 
 Kind = Literal["metric3d", "disparity"]
 FORMAT = 1
+_UNREADABLE = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile)
 
 
 class Maps(Protocol):
@@ -66,16 +70,33 @@ class LabelStore:
 
     def write(self, shot: Shot, values: Float32[np.ndarray, "row column"]) -> None:
         with atomic(self.path(shot)) as temporary:
-            np.savez_compressed(temporary, values=values.clip(0, np.finfo(np.float16).max).astype(np.float16))
+            halves = values.clip(0, np.finfo(np.float16).max).astype(np.float16)
+            np.savez_compressed(temporary, values=halves, source=_source(shot))
+
+    def holds(self, shot: Shot) -> bool:
+        """Whether the image, as it is now, has a label."""
+        path = self.path(shot)
+        with suppress(*_UNREADABLE), np.load(path) as stored:
+            return _is_current(stored, shot)
+        return False
 
     def read(self, shot: Shot) -> Float32[np.ndarray, "row column"] | None:
         path = self.path(shot)
         try:
             with np.load(path) as stored:
-                return stored["values"].astype(np.float32)
+                return stored["values"].astype(np.float32) if _is_current(stored, shot) else None
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
-            raise BadFileError(
-                f"The label {path} is damaged ({error}). Delete it, and run `vggd label` again."
-            ) from None
+        except _UNREADABLE as error:
+            raise BadFileError(f"The label {path} is damaged ({error}). Run `vggd label` again.") from None
+
+
+def _source(shot: Shot) -> str:
+    """What a label depends on beyond its file's name: the image's bytes, and the intrinsics that undistort it."""
+    intrinsics = None if shot.lens is None else shot.camera.intrinsics.numpy().round(2).tolist()
+    return digest(zlib.crc32(shot.path.read_bytes()), intrinsics)
+
+
+def _is_current(stored: Mapping[str, np.ndarray], shot: Shot) -> bool:
+    """Labels of releases up to 0.2.0 hold no source."""
+    return "source" not in stored or stored["source"].item() == _source(shot)

@@ -1,15 +1,17 @@
-"""What opening a dataset needs to know of each scene. It is worked out once, and kept outside the dataset."""
+"""What opening a dataset needs to know of each scene. It is worked out once, and cached outside the dataset."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 from jaxtyping import Float
 
+from vggd_ns.data.caching import Stamps, unchanged
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.recordings.alignment import Alignment
 from vggd_ns.data.recordings.heading import Heading
@@ -20,13 +22,16 @@ from vggd_ns.geometry.plausibility import ImplausibleError, check_points, needs_
 from vggd_ns.geometry.rig import MAX_CAMERAS
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import BadFileError, VggdError, suggest
-from vggd_ns.support.files import atomic
+from vggd_ns.support.files import atomic, stamp
 
 Read = Callable[[str], Recording]
 
 _MANY_FAULTY = 0.2
 """The share of implausible scenes from which the fault is the dataset's."""
 _LIDAR_CHECKS = 3
+"""Scenes."""
+_FRAMES_CHECKED = 5
+"""Of one scene, which is refused only if most of them fail."""
 
 
 class Entry(msgspec.Struct):
@@ -40,6 +45,9 @@ class Entry(msgspec.Struct):
     identity: str = ""
     packed_times: bytes = b""
     packed_positions: bytes = b""
+    packed_heights: bytes = b""
+    calibration: str = ""
+    heading_is_known: bool = False
     keys: list[int] = []
     with_lidar: list[int] = []
     losses: dict[str, tuple[int, str]] = {}
@@ -57,6 +65,10 @@ class Entry(msgspec.Struct):
         return np.frombuffer(self.packed_positions).reshape(-1, 3)
 
     @property
+    def heights(self) -> Float[np.ndarray, " frame"] | None:
+        return np.frombuffer(self.packed_heights) if self.packed_heights else None
+
+    @property
     def left_out(self) -> int:
         return sum(count for count, _ in self.losses.values())
 
@@ -66,12 +78,14 @@ class Catalogue(msgspec.Struct):
     """Of the files that it was made from."""
     channels: list[str]
     entries: dict[str, Entry]
+    opened: Stamps
+    """The sensor files whose content it depends on."""
 
 
 def cached_catalogue(path: Path, state: str, make: Callable[[], Catalogue]) -> Catalogue:
     with suppress(OSError, msgspec.DecodeError):
         stored = msgspec.msgpack.decode(path.read_bytes(), type=Catalogue)
-        if stored.state == state:
+        if stored.state == state and unchanged(stored.opened):
             return stored
     catalogue = make()
     catalogue.state = state
@@ -85,7 +99,8 @@ def cached_catalogue(path: Path, state: str, make: Callable[[], Catalogue]) -> C
 
 def make_catalogue(place: Path, scenes: Sequence[str], read: Read, config: DataConfig) -> Catalogue:
     """Each scene is first taken with its own cameras. Only those that differ from the dataset's are read again."""
-    entries = {name: _entry(name, read, config, None) for name in scenes}
+    opened: Stamps = {}
+    entries = {name: _entry(name, read, config, None, opened) for name in scenes}
     readable = [entry for entry in entries.values() if entry.listed]
     if not readable:
         faults = [entry.fault for entry in entries.values() if entry.fault]
@@ -93,15 +108,15 @@ def make_catalogue(place: Path, scenes: Sequence[str], read: Read, config: DataC
     channels = _channels(place, readable, config.cameras)
     for name, entry in entries.items():
         if entry.listed and entry.channels != channels:
-            entries[name] = _entry(name, read, config, channels)
+            entries[name] = _entry(name, read, config, channels, opened)
 
     faulty = [entry for entry in entries.values() if entry.implausible]
     usable = [name for name, entry in entries.items() if entry.packed_times]
     if faulty and len(faulty) >= _MANY_FAULTY * (len(faulty) + len(usable)):
         raise ImplausibleError(f"{place}: {faulty[0].fault}")
     if not config.odd_rig:
-        _check_lidar(place, {name: entries[name] for name in usable}, read)
-    return Catalogue("", channels, entries)
+        _check_lidar(place, {name: entries[name] for name in usable}, read, config, opened)
+    return Catalogue("", channels, entries, opened)
 
 
 def _channels(place: Path, entries: list[Entry], chosen: Sequence[str]) -> list[str]:
@@ -120,38 +135,41 @@ def _channels(place: Path, entries: list[Entry], chosen: Sequence[str]) -> list[
         )
     if len(used) > MAX_CAMERAS:
         raise VggdError(f"{place} has {len(used)} cameras; the limit is {MAX_CAMERAS}. Choose some with --cameras.")
-    orders = Counter(tuple(entry.channels) for entry in entries if len(entry.channels) == len(used))
+    whole = [entry for entry in entries if len(entry.channels) == len(used)]
+    orders = Counter(tuple(entry.channels) for entry in [entry for entry in whole if entry.heading_is_known] or whole)
     return list(orders.most_common(1)[0][0]) if orders else used
 
 
-def _own_channels(recording: Recording, heading: Heading, chosen: Sequence[str]) -> list[str]:
+def _scene_channels(recording: Recording, heading: Heading, chosen: Sequence[str]) -> list[str]:
     there = [stream for stream in recording.cameras if stream.on_disk().any()]
     usual = [stream.name for stream in there if not stream.optional] or [stream.name for stream in there]
     names = [stream.name for stream in there if stream.name in chosen] if chosen else usual
     return heading.forward_first(names) if names else []
 
 
-def _entry(name: str, read: Read, config: DataConfig, channels: list[str] | None) -> Entry:
+def _entry(name: str, read: Read, config: DataConfig, channels: list[str] | None, opened: Stamps) -> Entry:
     entry = Entry()
     try:
         recording = read(name)
-        heading = Heading(recording, config.odd_rig)
+        heading = Heading(recording, config)
         entry = Entry(
-            channels or _own_channels(recording, heading, config.cameras),
-            listed={own.name: str(own.folder / own.files[0]) for own in recording.cameras if len(own.files)},
+            channels or _scene_channels(recording, heading, config.cameras),
+            listed={cam.name: str(cam.folder / cam.files[0]) for cam in recording.cameras if len(cam.files)},
             on_disk=[stream.name for stream in recording.cameras if stream.on_disk().any()],
             optional=[stream.name for stream in recording.cameras if stream.optional],
             notes=recording.notes,
+            heading_is_known=heading.is_known or config.rig_axes == "cameras",
         )
         if not entry.channels:
             return entry
-        alignment = Alignment(recording, entry.channels, heading)
+        alignment = Alignment(recording, entry.channels, heading, config)
+        entry.notes = [*entry.notes, *alignment.notes]
         entry.losses = alignment.losses
         if not len(alignment.records):
             return entry
         if not config.odd_rig:
             _check(alignment)
-        entry.identity = _identity(recording)
+        entry.identity = _identity(recording, opened)
     except ImplausibleError as error:
         entry.fault = f"In the scene {name}: {error}"
         entry.implausible = True
@@ -161,6 +179,8 @@ def _entry(name: str, read: Read, config: DataConfig, channels: list[str] | None
         return entry
     entry.packed_times = alignment.times.tobytes()
     entry.packed_positions = alignment.positions.tobytes()
+    entry.packed_heights = b"" if (heights := alignment.heights) is None else heights.tobytes()
+    entry.calibration = alignment.calibration
     entry.keys = np.flatnonzero(alignment.keys).tolist()
     entry.with_lidar = np.flatnonzero(alignment.sweeps >= 0).tolist()
     return entry
@@ -173,18 +193,41 @@ def _check(alignment: Alignment) -> None:
             "Most frames have the timestamp of the one before, as if rounded to whole seconds or to float32. "
             "Give each frame its own time."
         )
-    with suppress(BadFileError):  # It is named when the frame is read.
-        frame = alignment.frame(len(alignment.records) // 2, {})
+
+    def check_frame(number: int) -> None:
+        frame = alignment.frame(number, {})
         if not needs_up(frame.cameras):  # Such a rig is judged when it is used.
             frame.check()
+
+    _check_majority(range(len(alignment.records)), check_frame)
     alignment.heading.check()
 
 
-def _identity(recording: Recording) -> str:
+def _check_majority(numbers: Sequence[int], check: Callable[[int], None]) -> None:
+    """Raise if most of a few frames fail. One bad frame is named when it is read."""
+    picks = np.unique(np.linspace(0, len(numbers), _FRAMES_CHECKED + 2)[1:-1].astype(int)) if len(numbers) else []
+    passed, failures = 0, []
+    for pick in picks:
+        try:
+            check(numbers[pick])
+        except BadFileError:
+            continue
+        except ImplausibleError as error:
+            failures.append(error)
+        else:
+            passed += 1
+        if passed >= 2 and not failures:
+            return
+    if len(failures) > passed:
+        raise failures[0]
+
+
+def _identity(recording: Recording, opened: Stamps) -> str:
     stream = next(stream for stream in recording.cameras if stream.on_disk().any())
     if is_dated(float(stream.times[0])):
         return DATED
     path = stream.folder / stream.files[int(stream.on_disk().argmax())]
+    opened[str(path)] = stamp(path)
     try:
         with path.open("rb") as file:
             return hashlib.sha256(file.read(1 << 16)).hexdigest()[:32]
@@ -192,21 +235,22 @@ def _identity(recording: Recording) -> str:
         raise BadFileError(f"Cannot open the image {path}: {error.strerror}. Check the path.") from None
 
 
-def _check_lidar(place: Path, entries: dict[str, Entry], read: Read) -> None:
+def _check_lidar(place: Path, entries: dict[str, Entry], read: Read, config: DataConfig, opened: Stamps) -> None:
     """A few sweeps, against all cameras on disk: the chosen ones may look where the LiDAR does not."""
+
+    def check_sweep(alignment: Alignment, number: int) -> None:
+        frame = alignment.frame(number, {})
+        assert frame.sweep is not None
+        opened[str(frame.sweep.path)] = stamp(frame.sweep.path)
+        if frame.points is not None:
+            check_points(frame.points, frame.cameras, up=frame.up)
+
     names = [name for name, entry in entries.items() if entry.with_lidar]
     for name in names[:: len(names) // (_LIDAR_CHECKS + 1) + 1]:
         recording = read(name)
-        alignment = Alignment(recording, entries[name].on_disk, Heading(recording, odd_rig=False))
-        swept = np.flatnonzero(alignment.sweeps >= 0)
-        if not len(swept):
-            continue
+        alignment = Alignment(recording, entries[name].on_disk, Heading(recording, config), config)
         try:
-            frame = alignment.frame(swept[len(swept) // 2], {})
-            if frame.points is not None:
-                check_points(frame.points, frame.cameras, up=frame.up)
-        except BadFileError:  # It is named when the frame is read.
-            continue
+            _check_majority(np.flatnonzero(alignment.sweeps >= 0).tolist(), partial(check_sweep, alignment))
         except ImplausibleError as error:
             raise ImplausibleError(f"{place}: In the scene {name}: {error}") from None
 
@@ -238,4 +282,6 @@ def notes_of(catalogue: Catalogue, chosen: Sequence[str]) -> list[str]:
         notes.append(f"Left out {empty:,} of {len(entries):,} scenes: no frame is usable.")
     if no_lidar := frames - sum(len(entry.with_lidar) for entry in entries):
         notes.append(f"{no_lidar:,} of {frames:,} frames have no LiDAR file.")
-    return notes + list(dict.fromkeys(note for entry in entries for note in entry.notes))[:5]
+    of_scenes = list(dict.fromkeys(note for entry in entries for note in entry.notes))
+    more = [f"{len(of_scenes) - 5:,} more such notes are not shown."] if len(of_scenes) > 5 else []
+    return notes + of_scenes[:5] + more

@@ -3,7 +3,6 @@
 import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
@@ -27,11 +26,10 @@ from vggd_ns.data.sensors.masks import find_masks
 from vggd_ns.data.timing import cut_bins, odometer
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import BadFileError, VggdError
-from vggd_ns.support.files import digest, home, stamp
+from vggd_ns.support.files import digest, home, release, stamp
 
 Triples = Int64[np.ndarray, "bin 3"]
 
-_FORMAT = 1
 _SCENES_IN_MEMORY = 192
 
 
@@ -113,6 +111,8 @@ class DriveSource(ABC):
                 entry.left_out,
                 self._segment(name),
                 partial(self._frame, name),
+                entry.heights,
+                entry.calibration,
             )
             for name, entry in self._entries.items()
         }
@@ -134,22 +134,24 @@ class DriveSource(ABC):
             say(f"Indexing {self.folder}")
             return make_catalogue(self.folder, names, self.read, config)
 
-        key = digest(_FORMAT, self.title, self.folder, self.folder.resolve(), sorted(config.cameras), config.odd_rig)
-        return cached_catalogue(home() / "index" / f"{key}.msgpack", digest(names, stamps), make)
+        settings = sorted(config.cameras), config.odd_rig, config.rig_axes
+        path = home() / "index" / f"{digest(self.title, self.folder, self.folder.resolve(), settings)}.msgpack"
+        return cached_catalogue(path, digest(release(), names, stamps), make)
 
     def _align(self, scene: str) -> Alignment:
         recording = self.read(scene)
-        alignment = Alignment(recording, self.channels, Heading(recording, self.config.odd_rig))
+        heading = Heading(recording, self.config, leader=None if self.config.cameras else self.channels[0])
+        alignment = Alignment(recording, self.channels, heading, self.config)
         if not np.array_equal(alignment.times, self._entries[scene].times):
             raise BadFileError(f"The scene {scene} has changed since {self.folder} was opened. Start again.")
         return alignment
 
     def _frame(self, scene: str, number: int) -> Frame:
-        return replace(self._aligned(scene).frame(number, self.masks), odd_rig=self.config.odd_rig)
+        return self._aligned(scene).frame(number, self.masks)
 
     def frame(self, number: int) -> Frame:
         scene = bisect.bisect(self._starts, number) - 1
-        return self._frame(self._names[scene], number - self._starts[scene])
+        return self.drives[self._names[scene]].frame(number - self._starts[scene])
 
     def _segment(self, scene: str, frames: slice = slice(None)) -> DriveSegment:
         entry = self._entries[scene]
@@ -157,8 +159,8 @@ class DriveSource(ABC):
 
     def _split(self, names: list[str], state: str) -> None:
         config = self.config
-        own = next((path for path in (self.folder / "splits.json", self.root / "splits.json") if path.exists()), None)
-        chosen, self.split_rule = splits.choose_splits(names, config.splits or own, self.official_splits())
+        found = splits.find_splits([self.folder, self.root], self.notes)
+        chosen, self.split_rule = splits.choose_splits(names, config.splits or found, self.official_splits())
         bins = {
             name: cut_bins(entry.times, entry.positions, config.bin_length) for name, entry in self._entries.items()
         }
@@ -176,7 +178,7 @@ class DriveSource(ABC):
         self.is_fit = self.split_rule in (splits.BOTH, splits.TOO_SHORT)
         self.train = self._bins_of(parts["train"], bins)
         self.val = self._bins_of(parts["val"], bins)
-        self.fingerprint = digest(state, self.channels, parts, config.bin_length)
+        self.fingerprint = digest(state, self.channels, parts, config.bin_length, config.rig_axes)
         self._note_bins(bins, {*chosen["train"], *chosen["val"]})
 
     def _bins_of(self, parts: dict[str, range], bins: dict[str, Triples]) -> Split:
@@ -209,7 +211,7 @@ class DriveSource(ABC):
                 "last. Add the sweeps, or longer drives."
             )
         if len(empty) < len(bins):
-            ends = np.concatenate([self._entries[name].positions[own[:, ::2]] for name, own in bins.items()])
+            ends = np.concatenate([self._entries[name].positions[cut[:, ::2]] for name, cut in bins.items()])
             span = float(np.median(np.linalg.norm(ends[:, 1] - ends[:, 0], axis=1)))
             length = self.config.bin_length
             note = f"The median bin spans {span:.1f} m; {length:g} m was asked for."

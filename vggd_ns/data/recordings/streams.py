@@ -2,18 +2,24 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int64
 
+from vggd_ns.data.recordings.outliers import pose_jumps
 from vggd_ns.data.recordings.poses import Poses
 from vggd_ns.data.records import Box
 from vggd_ns.data.sensors.clouds import Points, read_points
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.data.timing import Times
 from vggd_ns.support.files import stamp
+
+S = TypeVar("S", bound="Stream")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +62,26 @@ class Stream:
         known = np.isfinite(self.to_world).all((1, 2))
         return known if self.ego_to_world is None else known & np.isfinite(self.ego_to_world).all((1, 2))
 
+    @cached_property
+    def jumps(self) -> Bool[np.ndarray, " record"]:
+        """Which poses stand out from those around them."""
+        return pose_jumps(self.times, self.to_world)
+
+    def subset(self: S, chosen: Bool[np.ndarray, " record"]) -> S:
+        changes = {}
+        for name in ("files", "times", "to_world", "ego_to_world", "samples", "present", "optics"):
+            values = getattr(self, name, None)
+            if isinstance(values, np.ndarray):
+                changes[name] = values[chosen]
+            elif isinstance(values, Sequence):
+                changes[name] = list(compress(values, chosen))
+        return replace(self, **changes)
+
+    def label(self, record: int) -> str:
+        """A record's file, as messages name it."""
+        file = self.files[record]
+        return file if "/" in file else f"{self.folder.name}/{file}"
+
 
 @dataclass(eq=False, kw_only=True)
 class CameraStream(Stream):
@@ -63,6 +89,9 @@ class CameraStream(Stream):
     """One for all images, or one for each."""
     optional: bool = False
     """Whether it is used only when it is chosen by name."""
+
+    def optics_of(self, record: int) -> Optics:
+        return self.optics if isinstance(self.optics, Optics) else self.optics[record]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -76,12 +105,13 @@ class LidarStream(Stream):
 @dataclass(eq=False)
 class Recording:
     cameras: list[CameraStream]
-    """Without the car's poses, the first is taken to face forward unless it travels otherwise."""
     lidar: LidarStream | None = None
     boxes: Callable[[int, int], list[Box]] | None = None
     """Gives a frame's boxes from its sample, or -1, and its time."""
     notes: list[str] = field(default_factory=list)
     """What the scene holds that is not used."""
+    may_lack_heights: bool = False
+    """Whether the layout writes 0 for the car's z where it is unknown."""
 
 
 class Listings:

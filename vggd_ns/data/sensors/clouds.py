@@ -1,21 +1,29 @@
 """Point cloud files: bare rows, .npy, .pcd and .ply."""
 
 import io
-from collections.abc import Iterator
+import statistics
+import struct
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Float
 from plyfile import PlyData, PlyParseError
 
 from vggd_ns.support.errors import BadFileError
+from vggd_ns.support.files import stamp
 
 Points = Float[np.ndarray, "point 3"]
+T = TypeVar("T")
 
 _WIDTHS = range(3, 17)
 _FEWEST_VALUES, _MOST_VALUES = 600, 12_000
 """How many values it takes to tell the width of a row, and how many are looked at."""
+_BARE_SUFFIXES = (".bin", "")
+_SHORTEST_SWEEP = 0.5
+"""As a share of the median length of the sweeps around it."""
 _BROKEN = "Copy or download it again."
 
 
@@ -32,12 +40,34 @@ def reading_cloud(path: Path) -> Iterator[None]:
         raise BadFileError(f"Cannot read the LiDAR file {path}: {error.strerror or error}. {remedy}") from None
     except _UnsupportedError as error:
         raise BadFileError(f"Cannot read the LiDAR file {path}: {error}") from None
-    except (ValueError, LookupError, TypeError, EOFError, PlyParseError) as error:
-        raise BadFileError(f"Cannot read the LiDAR file {path}: {error}. {_BROKEN}") from None
+    except (ValueError, LookupError, TypeError, EOFError, RuntimeError, struct.error, PlyParseError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise BadFileError(f"Cannot read the LiDAR file {path}: {cause}. {_BROKEN}") from None
 
 
-def read_points(path: Path, columns: int | None = 5) -> Points:
-    """`columns` is the layout's usual width of a bare row. It is trusted only where the file is too short to tell."""
+def around(files: Sequence[T], number: int) -> list[T]:
+    """The neighbours of one of a sensor's files, which are in time order."""
+    return [*files[max(number - 3, 0) : number], *files[number + 1 : number + 4]]
+
+
+def check_length(path: Path, neighbours: Sequence[Path]) -> None:
+    """Bare rows have no header, so only their neighbours show that they were cut at the end of a row."""
+    if path.suffix.lower() not in _BARE_SUFFIXES:
+        return
+    lengths = [length for other in neighbours for length in stamp(other)[:1]]
+    for length in stamp(path)[:1]:
+        if lengths and length < _SHORTEST_SWEEP * (usual := statistics.median_low(lengths)):
+            raise BadFileError(
+                f"The LiDAR file {path} seems cut short: it has {length:,} bytes, and the sweeps around it {usual:,}. "
+                "Copy or download it again, or delete it to use its frame without LiDAR."
+            )
+
+
+def read_points(path: Path, columns: int | None = None, usual_columns: int | None = 5) -> Points:
+    """The finite points. `columns` is the width of a bare row, if the layout or the user gives it.
+
+    Otherwise the values show the width, and a file that is too short for that has `usual_columns`.
+    """
     with reading_cloud(path):
         content = path.read_bytes()
         if not content:
@@ -45,11 +75,11 @@ def read_points(path: Path, columns: int | None = 5) -> Points:
         if content.startswith(b"\x93NUMPY"):
             points = _from_array(np.load(io.BytesIO(content)))
         elif path.suffix.lower() == ".pcd":
-            points = _from_pcd(content)
+            points = _from_pcd(path)
         elif path.suffix.lower() == ".ply":
             points = _from_array(PlyData.read(path)["vertex"].data)
-        elif path.suffix.lower() in (".bin", ""):
-            points = _from_rows(content, columns)
+        elif path.suffix.lower() in _BARE_SUFFIXES:
+            points = _from_rows(content, columns, usual_columns)
         else:
             raise _UnsupportedError("it is not a .npy, .bin, .pcd or .ply file. Convert it to one.")
     return points[np.isfinite(points).all(1)]
@@ -60,23 +90,30 @@ def _from_array(values: np.ndarray) -> Points:
         if not {"x", "y", "z"} <= set(values.dtype.names):
             raise _UnsupportedError(f"its fields are {', '.join(values.dtype.names)}. Name three of them x, y and z.")
         values = np.stack([values[axis].ravel() for axis in "xyz"], axis=1)
-    if values.ndim == 2 and values.shape[0] in _WIDTHS and values.shape[1] > _WIDTHS[-1]:
+    elif values.ndim == 2 and values.shape[0] in _WIDTHS and values.shape[1] > _WIDTHS[-1]:
         values = values.T
     if values.ndim < 2 or values.shape[-1] not in _WIDTHS or values.dtype.kind not in "fiu":
         raise _UnsupportedError(f"it holds {values.dtype} of the shape {values.shape}. Save rows that begin x, y, z.")
     return values.reshape(-1, values.shape[-1])[:, :3].astype(np.float64 if values.itemsize > 4 else np.float32)
 
 
-def _from_rows(content: bytes, columns: int | None) -> Points:
-    """Nothing in the file says how wide a row is, or of which type. The values do."""
+def _from_rows(content: bytes, columns: int | None, usual_columns: int | None) -> Points:
+    """Nothing in the file says how wide a row is, or of which type."""
     for kind in (np.dtype("<f4"), np.dtype("<f8")):
         values = np.frombuffer(content, kind, len(content) // kind.itemsize)
-        width = _row_width(values) if len(values) >= _FEWEST_VALUES else columns or _only_width(len(values))
+        can_tell = len(values) >= _FEWEST_VALUES
+        shown = _row_width(values) if can_tell else None
+        width = columns or (shown if can_tell else usual_columns or _only_width(len(values)))
         if width is None:
             continue
         points = values[: len(values) // width * width].reshape(-1, width)[:, :3]
         if not _could_be_metres(points):
             continue
+        # Values that repeat after a multiple or a divisor of the width are no contradiction: dual returns do that.
+        if shown is not None and shown % width and width % shown:
+            raise _UnsupportedError(
+                f"its rows should have {width} columns, but its values repeat after {shown}. Save it with {width}."
+            )
         if len(content) % (width * kind.itemsize):
             raise ValueError(f"it ends within a row of {width} {kind.name}")
         return points
@@ -118,39 +155,10 @@ def _could_be_metres(points: Points) -> bool:
     return not wild.size or (bool(wild.mean() < 0.05) and not halves)
 
 
-def _from_pcd(content: bytes) -> Points:
-    head, _, rest = content.partition(b"\nDATA ")
-    encoding, _, body = rest.partition(b"\n")
-    header = {words[0]: words[1:] for words in map(str.split, head.decode().splitlines()) if words}
-    counts = header.get("COUNT", ["1"] * len(header["FIELDS"]))
-    formats = [f"({n},)<{kind.lower()}{size}" for kind, size, n in zip(header["TYPE"], header["SIZE"], counts)]
-    row = np.dtype([(f"f{number}", layout) for number, layout in enumerate(formats)])
-    axes = [f"f{header['FIELDS'].index(axis)}" for axis in "xyz"]
-    count = int(header["POINTS"][0])
-    if encoding.strip() == b"binary_compressed":  # One field after the other, not one point after the other.
-        fields = _inflated(body[8 : 8 + int.from_bytes(body[:4], "little")])
-        places = dict(row.fields or {})
-        return np.hstack([np.frombuffer(fields, row[axis], count, count * places[axis][1]) for axis in axes])
-    if encoding.strip() == b"ascii":
-        rows = np.loadtxt(io.BytesIO(body), [(name, "f8", row[name].shape) for name in row.names or ()], ndmin=1)
-    else:
-        rows = np.frombuffer(body, row, count)
-    if len(rows) != count:
-        raise ValueError(f"it holds {len(rows)} of its {count} points")
-    return np.hstack([rows[axis] for axis in axes])
+def _from_pcd(path: Path) -> Points:
+    from pypcd4 import PointCloud  # It imports pydantic, which is slow.
 
-
-def _inflated(packed: bytes) -> bytearray:
-    """LZF: runs of literal bytes, and copies of earlier output."""
-    output = bytearray()
-    stream = io.BytesIO(packed)
-    while control := stream.read(1):
-        length, high = divmod(control[0], 32)
-        if not length:
-            output += stream.read(high + 1)
-            continue
-        length += 2 + (stream.read(1)[0] if length == 7 else 0)
-        distance = 256 * high + stream.read(1)[0] + 1
-        earlier = output[len(output) - distance : len(output) - distance + length]
-        output += (earlier * (length // distance + 1))[:length]
-    return output
+    cloud = PointCloud.from_path(path)
+    if cloud.pc_data.size != cloud.metadata.points:
+        raise ValueError(f"it holds {cloud.pc_data.size} of its {cloud.metadata.points} points")
+    return _from_array(cloud.pc_data)

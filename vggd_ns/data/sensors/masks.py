@@ -39,16 +39,28 @@ def find_masks(
 def read_mask(shot: Shot, window: Window) -> Bool[np.ndarray, "height width"] | None:
     """True where a pixel shows only the scene: not the car's body, nor what lies outside the lens's picture."""
     path = shot.mask_path
+    if path is not None and shot.lens is None:
+        return _undistorted_mask(path, tuple(stamp(path)), window).copy()
+    mask = _found_mask(shot) if path is None else _decoded(path)
     if shot.lens is None:
-        return None if path is None else _straight_mask(path, tuple(stamp(path)), window).copy()
+        return None if mask is None else _resized(mask, window)
     size = window.enough(shot.camera.size)
-    bent = np.full(size, 255, np.uint8) if path is None else Window(size).of_map(_decoded(path))
-    return window.of_map(undistorted(bent, shot.lens, shot.camera, cv2.BORDER_CONSTANT)) > 255 * MOSTLY_SCENE
+    distorted = np.full(size, 255, np.uint8) if mask is None else Window(size).of_map(mask)
+    return window.of_map(undistorted(distorted, shot.lens, shot.camera, cv2.BORDER_CONSTANT)) > 255 * MOSTLY_SCENE
+
+
+def _found_mask(shot: Shot) -> UInt8[np.ndarray, "row column"] | None:
+    body = None if shot.find_body is None else shot.find_body()
+    return None if body is None else (~body).astype(np.uint8) * 255
+
+
+def _resized(mask: UInt8[np.ndarray, "row column"], window: Window) -> Bool[np.ndarray, "height width"]:
+    return window.of_map((mask > 0).astype(np.float32)) > MOSTLY_SCENE
 
 
 @lru_cache(maxsize=24)
-def _straight_mask(path: Path, version: tuple[int, ...], window: Window) -> Bool[np.ndarray, "height width"]:
-    return window.of_map((_decoded(path) > 0).astype(np.float32)) > MOSTLY_SCENE
+def _undistorted_mask(path: Path, version: tuple[int, ...], window: Window) -> Bool[np.ndarray, "height width"]:
+    return _resized(_decoded(path), window)
 
 
 def _decoded(path: Path) -> UInt8[np.ndarray, "row column"]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from vggd_ns.support.errors import VggdError, suggest
 
 RELEASE_LIST = "bins_val_3.2m.json"
+RELEASE_BINS = "bin_infos_3.2m"
 
 
 def find_data(name: Path | None) -> Path:
@@ -30,7 +31,7 @@ def find_listing(path: Path, name: str) -> Path | None:
 
 
 def _holds_data(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in ("sample_data.json", RELEASE_LIST))  # noqa: PTH113
+    return any(os.path.exists(folder / name) for name in ("sample_data.json", RELEASE_LIST, RELEASE_BINS))  # noqa: PTH110
 
 
 def find_tables(folder: Path, version: str | None) -> tuple[Path, Path] | None:

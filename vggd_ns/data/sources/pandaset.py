@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from vggd_ns.data.recordings.folders import first_of, parsing
+from vggd_ns.data.recordings.folders import parsing
+from vggd_ns.data.recordings.outliers import in_order
 from vggd_ns.data.recordings.poses import Poses, Rows, as_rows, interpolated, matrices, shift, turns
 from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Listings, Optics, Recording, names_in, pinhole
@@ -17,6 +18,7 @@ from vggd_ns.data.sensors.clouds import Points
 from vggd_ns.data.sensors.lens import refuse_unread_lens
 from vggd_ns.data.sensors.pickles import read_table
 from vggd_ns.data.timing import Times, as_microseconds, time_unit
+from vggd_ns.support.errors import BadFileError
 
 _CAMERAS = ("front", "front_right", "front_left", "back", "left", "right")
 """In the order of nuScenes' six."""
@@ -29,7 +31,7 @@ _LIDAR_TO_EGO = shift(x=0.6, z=2.1)
 class PandaSet(DriveSource):
     title = "PandaSet"
     needs: ClassVar[tuple[str, ...]] = ("camera", "lidar/poses.json|meta/timestamps.json")
-    watched = ("camera/*", "camera/*/*.json", "lidar", "lidar/*.json")
+    watched = ("camera/*", "camera/*/*.json", "lidar", "lidar/*.json", "annotations/cuboids")
 
     def read(self, scene: str) -> Recording:
         folder = self.places[scene]
@@ -41,10 +43,16 @@ class PandaSet(DriveSource):
             times, rows = _path(folder / "lidar")
             ego_to_world = matrices(rows) @ _EGO_TO_CAR
             recording.lidar = _lidar(folder / "lidar", times, ego_to_world)
-            known = recording.lidar.posed()
+            known = recording.lidar.posed() & in_order(times) & ~recording.lidar.jumps
             for stream in recording.cameras:
                 stream.ego_to_world = interpolated(times[known], as_rows(ego_to_world[known]), stream.times)
-        recording.boxes = lambda frame, _: _cuboids(folder / "annotations" / "cuboids", frame)
+        cuboids = folder / "annotations" / "cuboids"
+        if there := set(names_in(cuboids)):
+            count = max((len(stream.times) for stream in recording.cameras), default=0)
+            files = _pickle_names(there, count)
+            if absent := [name for name in files if name not in there]:
+                recording.notes.append(f"{len(absent):,} frames lack their boxes (the first: {cuboids / absent[0]}).")
+            recording.boxes = lambda frame, _: _cuboids(cuboids / files[frame])
         return recording
 
 
@@ -58,13 +66,23 @@ def _path(sensor: Path) -> tuple[Times, Rows]:
         stamps = np.array(_json(sensor / "timestamps.json"), float)
         times = as_microseconds(stamps, time_unit(stamps, np.diff(stamps), "seconds"))
     with parsing(sensor / "poses.json"):
-        rows = [
-            [*(pose["position"][axis] for axis in "xyz"), *(pose["heading"][axis] for axis in "wxyz")]
-            for pose in _json(sensor / "poses.json")
-        ]
+        rows = [_row(pose) for pose in _json(sensor / "poses.json")]
         if len(rows) != len(times):
             raise ValueError(f"it has {len(rows)} poses for {len(times)} timestamps")
         return times, np.array(rows, float).reshape(-1, 7)
+
+
+def _row(pose: Any) -> list[float]:
+    """NaN for a pose with a missing value, which costs its frame."""
+    try:
+        return [*(float(pose["position"][axis]) for axis in "xyz"), *(float(pose["heading"][axis]) for axis in "wxyz")]
+    except (LookupError, TypeError, ValueError):
+        return [np.nan] * 7
+
+
+def _pickle_names(there: set[str], count: int) -> list[str]:
+    unpacked = [f"{frame:02d}.pkl" for frame in range(count)]
+    return [name if name in there else f"{name}.gz" for name in unpacked]
 
 
 def _camera(sensor: Path) -> CameraStream:
@@ -88,8 +106,7 @@ def _camera(sensor: Path) -> CameraStream:
 
 def _lidar(sensor: Path, times: Times, ego_to_world: Poses) -> LidarStream:
     there = set(names_in(sensor))
-    unpacked = [f"{frame:02d}.pkl" for frame in range(len(times))]
-    files = [name if name in there else f"{name}.gz" for name in unpacked]
+    files = _pickle_names(there, len(times))
     to_world = ego_to_world @ _LIDAR_TO_EGO
     return LidarStream(
         name="lidar",
@@ -113,11 +130,10 @@ def _points(poses: dict[str, Poses], path: Path) -> Points:
     return np.einsum("ni,ij->nj", points[np.isfinite(points).all(1)] - pose[:3, 3], pose[:3, :3])
 
 
-def _cuboids(folder: Path, frame: int) -> list[Box]:
-    """A cuboid's length is along its y. Of an object's two, one for each LiDAR, the spinning one's is kept."""
-    path = first_of(folder, f"{frame:02d}.pkl.gz|{frame:02d}.pkl")
-    if path is None:
-        return []
+def _cuboids(path: Path) -> list[Box]:
+    """A cuboid's length is along its y. Of an object's two, one for each LiDAR, the spinning one's is used."""
+    if not path.exists():
+        raise BadFileError(f"{path} is missing, so its frame's boxes are unknown. Take it from the dataset's archive.")
     table = read_table(path)
     with parsing(path):
         poses = turns("z", table["yaw"].astype(float) + np.pi / 2)

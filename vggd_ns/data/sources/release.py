@@ -18,10 +18,14 @@ from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sensors.decoding import image_size
 from vggd_ns.data.sensors.masks import find_masks
 from vggd_ns.data.sensors.pickles import read_pickle
-from vggd_ns.data.sources.locate import RELEASE_LIST, find_tables
+from vggd_ns.data.sources.locate import RELEASE_BINS, RELEASE_LIST, find_tables
 from vggd_ns.geometry import Cameras
 from vggd_ns.support.errors import BadFileError, VggdError, suggest
 from vggd_ns.support.files import digest, read_json, stamp
+
+
+def _scene_of(token: str) -> str:
+    return token.rpartition("_bin")[0]
 
 
 def _sibling(image: Path, kind: str, ending: str) -> Path:
@@ -58,7 +62,7 @@ class ReleaseMaps:
 class Release:
     title = "Omni-Scene's release"
     homes: ClassVar[tuple[str, ...]] = ("", "*")
-    needs: ClassVar[tuple[str, ...]] = (RELEASE_LIST, "bin_infos_3.2m")
+    needs: ClassVar[tuple[str, ...]] = (RELEASE_BINS,)
     bin_source = "Omni-Scene's released lists"
     split_rule = "Omni-Scene's lists"
     has_lidar = False
@@ -67,7 +71,7 @@ class Release:
     @classmethod
     def claims(cls, path: Path, config: DataConfig) -> bool:
         found = find_tables(path, config.version)
-        return found is not None and (found[1] / RELEASE_LIST).exists()
+        return found is not None and any((found[1] / name).exists() for name in (RELEASE_LIST, RELEASE_BINS))
 
     def __init__(self, path: Path, config: DataConfig) -> None:
         self.root, self.folder = find_tables(path, config.version) or (path, path)
@@ -89,26 +93,34 @@ class Release:
         self.frame_notes: list[str] = []
         self.drives: Mapping[str, Drive] = {}
         self._odd_rig = config.odd_rig
-        self.train = self._split("train")
-        self.val = self._split("val")
+        train, val = self._listed("train"), self._listed("val")
+        if not (self.folder / RELEASE_LIST).exists():  # As in the small subset for its demo.
+            trained = {_scene_of(token) for token in train}
+            on_disk = sorted(path.stem for path in (self.folder / RELEASE_BINS).glob("[!.]*.pkl"))
+            val = [token for token in on_disk if _scene_of(token) not in trained]
+            self.bin_source = "Omni-Scene's bins on disk, without its val list"
+            self.split_rule = f"without {RELEASE_LIST}, every bin on disk that does not train is val"
+        self.train = self._split(train)
+        self.val = self._split(val)
         if both := set(self.train.scenes) & set(self.val.scenes):
             raise VggdError(f"The bin lists in {self.folder} put {min(both)} in both train and val. Unpack them again.")
-        self.fingerprint = digest(self.root, self.channels, self.val.bin_names, stamp(self.folder / "bin_infos_3.2m"))
+        self.fingerprint = digest(self.root, self.channels, self.val.bin_names, stamp(self.folder / RELEASE_BINS))
 
-    def _split(self, name: str) -> Split:
+    def _listed(self, name: str) -> list[str]:
         path = self.folder / f"bins_{name}_3.2m.json"
         tokens = read_json(path).get("bins") if path.exists() else []
         if not isinstance(tokens, list) or not all(isinstance(token, str) for token in tokens):
             raise VggdError(f'{path} must hold a list of bin names under "bins". Unpack it again.')
-        bin_scenes = [token.rpartition("_bin")[0] for token in tokens]
+        return tokens
+
+    def _split(self, tokens: list[str]) -> Split:
+        bin_scenes = [_scene_of(token) for token in tokens]
         scenes = list(dict.fromkeys(bin_scenes))
-        segments = [
-            DriveSegment(scene, digest(self.title, scene), 0, 0) for scene in scenes
-        ]  # Each is named by its token.
+        segments = [DriveSegment(scene, digest(self.title, scene), 0, 0) for scene in scenes]
         return Split(scenes, None, tokens, bin_scenes, lambda number: self._frames(tokens[number]), segments)
 
     def _frames(self, token: str) -> tuple[Frame, Frame, Frame]:
-        path = self.folder / "bin_infos_3.2m" / f"{token}.pkl"
+        path = self.folder / RELEASE_BINS / f"{token}.pkl"
         with parsing(path):
             sensors = read_pickle(path)["sensor_info"]
             centre, start, end = (self._frame(sensors, number) for number in range(3))

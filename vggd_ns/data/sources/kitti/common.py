@@ -14,6 +14,8 @@ from vggd_ns.data.sensors.clouds import read_points
 from vggd_ns.data.timing import Times
 
 GREY, COLOUR = (0, 1), (2, 3)
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
+"""Monodepth2's recipe turns KITTI's PNG files into JPEG."""
 
 
 class Calibration:
@@ -44,9 +46,12 @@ def as_pose(rows: Float[np.ndarray, "*record 3 column"]) -> Poses:
     return poses
 
 
-def _numbered(folder: Path, pattern: str, frames: Sequence[int]) -> dict:
-    files = [pattern.format(frame) for frame in frames]
-    return {"folder": folder, "files": files, "samples": np.array(frames), "present": Listings(folder).present(files)}
+def _numbered(folder: Path, stem: str, frames: Sequence[int], suffixes: Sequence[str]) -> dict:
+    """Each frame's file has the first of the suffixes that is on disk."""
+    listings = Listings(folder)
+    options = [[stem.format(frame) + suffix for suffix in suffixes] for frame in frames]
+    files = [names[int(listings.present(names).argmax())] for names in options]
+    return {"folder": folder, "files": files, "samples": np.array(frames, np.int64), "present": listings.present(files)}
 
 
 def camera(
@@ -64,7 +69,7 @@ def camera(
     offset = np.linalg.solve(projection[:, :3], projection[:, 3])
     return CameraStream(
         name=pattern.partition("/")[0],
-        **_numbered(scene, pattern, frames),
+        **_numbered(scene, pattern, frames, _IMAGE_SUFFIXES),
         times=times,
         to_world=rectified_to_world @ shift(*-offset),
         ego_to_world=ego_to_world,
@@ -78,7 +83,7 @@ def velodyne(
 ) -> LidarStream:
     return LidarStream(
         name="velodyne",
-        **_numbered(scene, pattern, frames),
+        **_numbered(scene, pattern, frames, [".bin"]),
         times=times,
         to_world=to_world,
         ego_to_world=ego_to_world,

@@ -45,14 +45,14 @@ class KittiOdometry(DriveSource):
 
         recording = Recording([])
         for number in numbers:
-            pattern = f"image_{number}/{{:06d}}.png"
+            pattern = f"image_{number}/{{:06d}}"
             projection = calibration.matrix(f"P{number}", 3, 4)
             grey = number in common.GREY
             stream = common.camera(folder, pattern, frames, times, projection, left_to_world, ego_to_world, grey)
             recording.cameras.append(stream)
         if "Tr" in calibration.lines:
             to_world = left_to_world @ common.as_pose(calibration.matrix("Tr", 3, 4))
-            recording.lidar = common.velodyne(folder, "velodyne/{:06d}.bin", frames, times, to_world, ego_to_world)
+            recording.lidar = common.velodyne(folder, "velodyne/{:06d}", frames, times, to_world, ego_to_world)
         elif (folder / "velodyne").is_dir():
             recording.notes.append(
                 f"Left out {folder / 'velodyne'}: calib.txt has no Tr line. Unpack KITTI's calibration archive over it."

@@ -1,19 +1,22 @@
 """KITTI's raw data, synced and rectified: a drive, a day or all days."""
 
 from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 from typing import ClassVar
 from xml.etree import ElementTree
 
 import numpy as np
-from jaxtyping import Int64
+from jaxtyping import Float, Int64
 
 from vggd_ns.data.recordings.annotations import Annotations
 from vggd_ns.data.recordings.folders import first_of, parsing
+from vggd_ns.data.recordings.outliers import pose_jumps
 from vggd_ns.data.recordings.poses import Poses, Rows, as_rows, interpolated, shift, turns
 from vggd_ns.data.recordings.source import DriveSource
-from vggd_ns.data.recordings.streams import Listings, Recording
+from vggd_ns.data.recordings.streams import Recording
 from vggd_ns.data.sources.kitti import common
+from vggd_ns.data.sources.kitti.clocks import Clock, read_clocks
 from vggd_ns.data.timing import Times
 from vggd_ns.support.errors import BadFileError
 
@@ -31,7 +34,11 @@ class KittiRaw(DriveSource):
         "image_02/data|image_03/data|image_00/data|image_01/data",
         *_CALIBRATION,
     )
-    watched = (*_CALIBRATION, *(f"{name}/{part}" for name in _SENSORS for part in ("data", "timestamps.txt")))
+    watched = (
+        *_CALIBRATION,
+        "oxts/data/*",
+        *(f"{name}/{part}" for name in _SENSORS for part in ("data", "timestamps.txt")),
+    )
 
     def read(self, scene: str) -> Recording:
         folder = self.places[scene]
@@ -45,19 +52,20 @@ class KittiRaw(DriveSource):
             common.as_pose(optics.matrix("R_rect_00", 3, 3)) @ _transform(velodyne_file)
         )
 
-        clocks = {number: _timestamps(folder / f"image_0{number}") for number in numbers}
-        sweeps = _timestamps(folder / "velodyne_points") if (folder / "velodyne_points").is_dir() else {}
+        recording = Recording([])
+        sensors = read_clocks([folder / name for name in _SENSORS if (folder / name).is_dir()], recording.notes)
+        clocks = {number: sensors[f"image_0{number}"] for number in numbers}
+        sweeps = sensors.get("velodyne_points", {})
         triggers = _triggers(clocks, sweeps)
-        imu_to_world = interpolated(*_imu_path(folder / "oxts"), triggers)
+        imu_to_world = interpolated(*_imu_path(folder / "oxts", sensors["oxts"], recording.notes), triggers)
         ego_to_world = imu_to_world @ shift(z=-_IMU_HEIGHT)
         velodyne_to_world = imu_to_world @ velodyne_to_imu
 
-        recording = Recording([])
         for number, clock in clocks.items():
             frames = list(clock)
             stream = common.camera(
                 folder,
-                f"image_0{number}/data/{{:010d}}.png",
+                f"image_0{number}/data/{{:010d}}",
                 frames,
                 np.array([*clock.values()], np.int64),
                 optics.matrix(f"P_rect_0{number}", 3, 4),
@@ -68,7 +76,7 @@ class KittiRaw(DriveSource):
             )
             recording.cameras.append(stream)
         if frames := [frame for frame in sweeps if frame < len(triggers)]:
-            pattern = "velodyne_points/data/{:010d}.bin"
+            pattern = "velodyne_points/data/{:010d}"
             poses = velodyne_to_world[frames], ego_to_world[frames]
             recording.lidar = common.velodyne(folder, pattern, frames, triggers[frames], *poses)
         if (folder / "tracklet_labels.xml").exists():
@@ -82,16 +90,7 @@ def _transform(path: Path) -> Poses:
     return common.as_pose(np.hstack([parts.matrix("R", 3, 3), parts.matrix("T", 3, 1)]))
 
 
-def _timestamps(sensor: Path) -> dict[int, int]:
-    """Each frame's microseconds. A frame that the sensor dropped has an empty line."""
-    path = sensor / "timestamps.txt"
-    with parsing(path):
-        lines = np.array([line.strip() for line in path.read_text("utf-8-sig").splitlines()], "datetime64[ns]")
-    frames = np.flatnonzero(~np.isnat(lines))
-    return dict(zip(frames.tolist(), ((lines[frames].astype(np.int64) + 500) // 1000).tolist()))
-
-
-def _triggers(clocks: dict[int, dict[int, int]], sweeps: dict[int, int]) -> Int64[np.ndarray, " frame"]:
+def _triggers(clocks: dict[int, Clock], sweeps: Clock) -> Int64[np.ndarray, " frame"]:
     """When each frame was exposed: the Velodyne fires the cameras as it faces forward, and they stamp it later."""
     stamped = {frame: time for clock in reversed(clocks.values()) for frame, time in clock.items()}
     delays = [stamped[frame] - time for frame, time in sweeps.items() if frame in stamped]
@@ -100,25 +99,39 @@ def _triggers(clocks: dict[int, dict[int, int]], sweeps: dict[int, int]) -> Int6
     return np.array([sweeps.get(frame, stamped.get(frame, 0) - delay) for frame in frames], np.int64)
 
 
-def _imu_path(sensor: Path) -> tuple[Times, Rows]:
-    """East, north and up from the first fix, by the devkit's Mercator projection."""
-    clock = _timestamps(sensor)
-    files = np.array([f"data/{frame:010d}.txt" for frame in clock], str)
-    present = Listings(sensor).present(files.tolist())
-    fixes = np.empty((int(present.sum()), 6))
-    for fix, file in zip(fixes, files[present]):
-        with parsing(sensor / file):
-            fix[:] = (sensor / file).read_bytes().split()[:6]
-    if not len(fixes):
-        raise BadFileError(f"{sensor / 'data'} is empty, so the drive has no poses. Unpack it again.")
+def _imu_path(sensor: Path, clock: Clock, notes: list[str]) -> tuple[Times, Rows]:
+    """Without the fixes that are missing, damaged or far off the path."""
+    files = [sensor / "data" / f"{frame:010d}.txt" for frame in clock]
+    times = np.array([*clock.values()], np.int64)
+    fixes = np.array([_fix(file) for file in files]).reshape(-1, 6)
+    sound = np.isfinite(fixes).all(1)
+    if not sound.any():
+        raise BadFileError(f"{sensor / 'data'} holds no fix, so the drive has no poses. Unpack it again.")
+    sound &= ~pose_jumps(times, _mercator(fixes, np.nanmedian(fixes, axis=0)))
+    if damaged := [file for file in compress(files, ~sound) if file.exists()]:
+        notes.append(f"Left out {len(damaged):,} GPS fixes that are damaged or off the path (the first: {damaged[0]}).")
+    times, order = np.unique(times[sound], return_index=True)
+    return times, as_rows(_mercator(fixes[sound], fixes[sound][0])[order])
+
+
+def _fix(path: Path) -> Float[np.ndarray, "6"]:
+    """Latitude, longitude, altitude, roll, pitch and yaw. NaN if they cannot be read."""
+    try:
+        return np.array(path.read_bytes().split()[:6], float).reshape(6)
+    except (OSError, ValueError):
+        return np.full(6, np.nan)
+
+
+def _mercator(fixes: Float[np.ndarray, "fix 6"], origin: Float[np.ndarray, "6"]) -> Poses:
+    """East, north and up from one fix, by the devkit's projection."""
+    fixes = np.vstack([origin, fixes])
     latitude, longitude = np.radians(fixes[:, :2]).T
     altitude, roll, pitch, yaw = fixes[:, 2:].T
     scale = _EARTH_RADIUS * np.cos(latitude[0])
     positions = np.stack([scale * longitude, scale * np.log(np.tan(np.pi / 4 + latitude / 2)), altitude], axis=1)
     poses = turns("z", yaw) @ turns("y", pitch) @ turns("x", roll)
     poses[:, :3, 3] = positions - positions[0]
-    times, order = np.unique(np.array([*clock.values()])[present], return_index=True)
-    return times, as_rows(poses[order])
+    return poses[1:]
 
 
 def _tracklets(path: Path, triggers: Times, velodyne_to_world: Poses) -> Annotations:

@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 from jaxtyping import Float64, Int64, Shaped
 
+from vggd_ns.data.caching import Arrays, Stamps, cached_arrays
 from vggd_ns.data.recordings.annotations import Annotations
-from vggd_ns.data.sources.nuscenes.rows import Arrays, Pose, Stamps, cached_arrays, read_rows, table_stamps
-from vggd_ns.support.errors import VggdError
+from vggd_ns.data.sources.nuscenes.rows import Pose, read_rows, table_stamps
+from vggd_ns.support.console import say
 
 _TABLES = ("sample_annotation", "instance", "category", "sample", "scene")
 
@@ -51,7 +52,10 @@ class BoxTable:
 
 
 def open_boxes(root: Path, folder: Path, sample_tokens: Shaped[np.ndarray, " sample"]) -> BoxTable:
-    return BoxTable(**cached_arrays("boxes", root, folder, lambda: _read_boxes(folder, sample_tokens))[0])
+    arrays, _ = cached_arrays("boxes", (root, folder, folder.resolve()), lambda: _read_boxes(folder, sample_tokens))
+    for note in arrays.pop("notes").tolist():
+        say(note)
+    return BoxTable(**arrays)
 
 
 def _read_boxes(folder: Path, sample_tokens: Shaped[np.ndarray, " sample"]) -> tuple[Arrays, Stamps]:
@@ -62,18 +66,24 @@ def _read_boxes(folder: Path, sample_tokens: Shaped[np.ndarray, " sample"]) -> t
     sample_of = {token: number for number, token in enumerate(sample_tokens.tolist())}
     links = array("q")
     values = array("d")
-    for row in read_rows(folder, "sample_annotation", _Annotation):
+    notes: list[str] = []
+    orphans = []
+    for row in read_rows(folder, "sample_annotation", _Annotation, notes):
         if row.sample_token not in sample_of:
             continue
         if row.instance_token not in instance_of:
-            raise VggdError(
-                f"{folder / 'instance.json'} lacks {row.instance_token}, which a box names. Unpack it again."
-            )
+            orphans.append(row.token)
+            continue
         width, length, height = row.size
         links.fromlist([sample_of[row.sample_token], instance_of[row.instance_token]])
         values.fromlist([*row.translation, *row.rotation, length, width, height])
+    if orphans:
+        notes.append(
+            f"Left out {len(orphans):,} boxes whose instance is not in instance.json (the first: {orphans[0]})."
+        )
     sample, instance = np.asarray(links).reshape(-1, 2).T
     arrays = {
+        "notes": np.array(notes, str),
         "sample": sample,
         "instance": instance,
         "values": np.asarray(values).reshape(-1, 10),

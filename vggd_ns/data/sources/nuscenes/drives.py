@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,6 +15,7 @@ from vggd_ns.data.recordings.poses import Poses, matrices, turns
 from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Optics, Recording, Stream
 from vggd_ns.data.records import Box
+from vggd_ns.data.sensors.clouds import read_points
 from vggd_ns.data.sources.locate import find_tables
 from vggd_ns.data.sources.nuscenes.boxes import BoxTable, open_boxes
 from vggd_ns.data.sources.nuscenes.tables import TABLES, open_tables
@@ -62,7 +63,10 @@ class NuScenes(DriveSource):
             CameraStream(**self._stream(name, rows, car_to_ego), optics=self._optics(rows))
             for name, rows in zip(names, camera_rows)
         ]
-        recording = Recording(cameras, LidarStream(**self._stream("lidar", lidar_rows, car_to_ego)))
+        # nuScenes' own rows have five columns. Other datasets in its layout have any number.
+        read = partial(read_points, columns=None if self.official_splits() is None else 5)
+        lidar = LidarStream(**self._stream("lidar", lidar_rows, car_to_ego), read=read)
+        recording = Recording(cameras, lidar, may_lack_heights=True)
         if not (self.folder / "sample_annotation.json").exists():
             return recording
         sample_times = _sample_times([*reversed(cameras), recording.lidar])

@@ -9,10 +9,11 @@ import msgspec
 import numpy as np
 from jaxtyping import Bool, Float64, Int64, Shaped
 
+from vggd_ns.data.caching import Arrays, Stamps, cached_arrays
 from vggd_ns.data.recordings.streams import Listings
 from vggd_ns.data.records import NUSCENES_CAMERAS
 from vggd_ns.data.sensors.lens import LENS_KEYS, Lens, lens_of, refuse_unread_lens
-from vggd_ns.data.sources.nuscenes.rows import Arrays, Pose, Stamps, cached_arrays, read_rows, table_stamps
+from vggd_ns.data.sources.nuscenes.rows import Pose, read_rows, table_stamps
 from vggd_ns.data.splits import Splits, official_splits
 from vggd_ns.data.timing import as_microseconds, time_unit
 from vggd_ns.support.errors import VggdError
@@ -90,15 +91,15 @@ class Tables:
 
 
 def open_tables(root: Path, folder: Path) -> Tables:
-    arrays, stamps = cached_arrays("tables", root, folder, lambda: _read_tables(root, folder))
+    arrays, stamps = cached_arrays("tables", (root, folder, folder.resolve()), lambda: _read_tables(root, folder))
     return Tables(msgspec.json.decode(arrays.pop("summary").item(), type=Summary), stamps, **arrays)
 
 
-def _ego_poses(folder: Path, numbers: dict[str, int]) -> Float64[np.ndarray, "pose 7"]:
+def _ego_poses(folder: Path, numbers: dict[str, int], notes: list[str]) -> Float64[np.ndarray, "pose 7"]:
     """The poses of the given tokens, by their numbers. NaN for those that the table lacks."""
     found = array("q")
     values = array("d")
-    for row in read_rows(folder, "ego_pose", Pose):
+    for row in read_rows(folder, "ego_pose", Pose, notes):
         if (number := numbers.get(row.token)) is not None:
             found.append(number)
             values.fromlist([*row.translation, *row.rotation])
@@ -161,8 +162,9 @@ def _read_tables(root: Path, folder: Path) -> tuple[Arrays, Stamps]:
     times = array("d")
     filenames: list[bytes] = []
     pose_numbers: dict[str, int] = {}
+    notes: list[str] = []
     orphans = 0
-    for row in read_rows(folder, "sample_data", _File):
+    for row in read_rows(folder, "sample_data", _File, notes):
         calibration = calibration_of.get(row.calibrated_sensor_token)
         sample = sample_of.get(row.sample_token)
         if calibration is None or sample is None:
@@ -184,7 +186,7 @@ def _read_tables(root: Path, folder: Path) -> tuple[Arrays, Stamps]:
     stamped = np.asarray(times)[order]
     unit = time_unit(stamped, np.diff(stamped)[np.diff(stream[order]) == 0], "microseconds")
 
-    notes = []
+    ego_poses = _ego_poses(folder, pose_numbers, notes)
     if orphans:
         notes.append(f"Left out {orphans:,} rows of sample_data.json: their sample or calibration is not listed.")
     if lidars[1:]:
@@ -201,7 +203,7 @@ def _read_tables(root: Path, folder: Path) -> tuple[Arrays, Stamps]:
         "size": np.stack([height, width], axis=1)[order],
         "filename": filename[order],
         "present": present[order],
-        "ego_pose": _ego_poses(folder, pose_numbers)[pose[order]],
+        "ego_pose": ego_poses[pose[order]],
         "calibration": calibration[order],
         "sensor_poses": np.array([row.translation + row.rotation for row in calibrations]).reshape(-1, 7),
         "intrinsics": _intrinsics(calibrations),

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,6 +11,7 @@ from unicodedata import normalize
 import numpy as np
 
 from vggd_ns.data.config import DataConfig
+from vggd_ns.data.recordings.outliers import MAX_OUTLIERS, pose_jumps
 from vggd_ns.data.recordings.poses import Poses, as_rows, interpolated
 from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Listings, Optics, Recording
@@ -93,12 +94,23 @@ class OwnDrives(DriveSource):
     def _scene(self, name: str, frames: Any) -> list[_Moment]:
         if not isinstance(frames, list):
             raise VggdError(f'{self.folder}: {name!r} must be a list of frames: {{"scene": [{{"time": 0.0, ...}}]}}.')
-        moments = []
+        moments, faults = [], []
         for number, frame in enumerate(frames):
-            with fields.within(f"{self.folder}, {name}[{number}]"):
-                moments.append(self._moment(frame))
-                if (moments[-1].ego_to_world is None) != (moments[0].ego_to_world is None):
-                    raise VggdError("Give 'ego_to_world' in all of a scene's frames, or in none.")
+            try:
+                with fields.within(f"{self.folder}, {name}[{number}]"):
+                    moments.append(self._moment(frame))
+            except VggdError as error:
+                faults.append(error)
+        if len(faults) > MAX_OUTLIERS * len(frames):
+            raise faults[0]
+        if faults:
+            self.notes.append(f"Left out {len(faults):,} of {len(frames):,} frames. The first: {faults[0]}")
+        unposed = sum(moment.ego_to_world is None for moment in moments)
+        if MAX_OUTLIERS * len(moments) < unposed < len(moments):
+            raise VggdError(f"{self.folder}, {name}: Give 'ego_to_world' in all of a scene's frames, or in none.")
+        if 0 < unposed < len(moments):
+            unknown = np.full((4, 4), np.nan)
+            moments = [replace(m, ego_to_world=unknown) if m.ego_to_world is None else m for m in moments]
         return sorted(moments, key=lambda moment: moment.time)
 
     def _moment(self, frame: Any) -> _Moment:
@@ -150,7 +162,7 @@ class OwnDrives(DriveSource):
             optics = [record.optics for record in records.values() if record.optics]
             recording.cameras.append(CameraStream(**self._stream(scene, name, records), optics=optics))
         if sweeps := {number: moment.lidar for number, moment in enumerate(moments) if moment.lidar}:
-            read = partial(read_points, columns=next(iter(sweeps.values())).columns)
+            read = partial(read_points, columns=next(iter(sweeps.values())).columns, usual_columns=None)
             recording.lidar = LidarStream(**self._stream(scene, "lidar", sweeps), read=read)
         return recording
 
@@ -160,22 +172,28 @@ class OwnDrives(DriveSource):
         numbers = np.array([*records])
         clock = as_microseconds(np.array([moment.time for moment in moments]), self._unit)
         times = as_microseconds(np.array([record.time for record in records.values()]), self._unit)
-        if np.abs(times - clock[numbers]).max() > MAX_PAUSE:
+        mistimed = np.abs(times - clock[numbers]) > MAX_PAUSE
+        if mistimed.mean() > MAX_OUTLIERS:
             raise VggdError(
                 f"{self.folder}, {scene}: a time of {name} is over 1 s from its frame's. Use one unit and clock."
             )
+        to_world = np.stack([record.pose for record in records.values()])
+        to_world[mistimed] = np.nan
+        times = np.where(mistimed, clock[numbers], times)
         ego_to_world = None
         if moments[0].ego_to_world is not None:
             listed = np.stack([moment.ego_to_world for moment in moments if moment.ego_to_world is not None])
-            between = interpolated(clock, as_rows(listed), times)
+            sound = np.isfinite(listed).all((1, 2)) & ~pose_jumps(clock, listed)
+            between = interpolated(clock[sound], as_rows(listed[sound]), times)
             ego_to_world = np.where(np.isfinite(between), between, listed[numbers])
+            ego_to_world[~sound[numbers]] = np.nan
         files = [record.file for record in records.values()]
         return {
             "name": name,
             "folder": self.root,
             "files": files,
             "times": times,
-            "to_world": np.stack([record.pose for record in records.values()]),
+            "to_world": to_world,
             "ego_to_world": ego_to_world,
             "samples": numbers,
             "present": self._listings.present(files),

@@ -1,16 +1,17 @@
 """One frame from nerfstudio's transforms.json."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import torch
 
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.frames import Drive, Frame, Split
 from vggd_ns.data.labels.store import Maps
+from vggd_ns.data.recordings.axes import CarAxes, car_axes, most_forward, named_front
 from vggd_ns.data.records import Shot
 from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sensors.decoding import image_size
@@ -52,8 +53,8 @@ def read_shots(path: Path, odd_rig: bool) -> tuple[list[Shot], list[str]]:
     for number, entry in enumerate(entries):
         with fields.within(f"{path}, frames[{number}]"):
             unread += fields.unread_keys(entry, _KEYS, _LENS_REMEDY, _OTHERS_KEYS)
-            own = {key: value for key, value in entry.items() if value is not None}
-            shots.append(_shot(content | own, path.parent))
+            given = {key: value for key, value in entry.items() if value is not None}
+            shots.append(_shot(content | given, path.parent))
 
     notes = []
     if files := [key for key in dict.fromkeys(unread) if key.endswith(("_path", "_file"))]:
@@ -77,14 +78,19 @@ def _named(shots: list[Shot]) -> list[Shot]:
     return [replace(shot, channel=name) for shot, name in zip(shots, names)]
 
 
-def front_by_name(shots: Sequence[Shot]) -> Shot | None:
-    """The first whose file or folder is called front or forward, and neither left nor right."""
-    for label in (lambda shot: shot.channel, lambda shot: shot.path.parent.name):
-        for shot in shots:
-            words = label(shot).lower()
-            if re.search(r"front|forward", words) and not re.search(r"left|right|rear|back|side|[_-][lr]\b", words):
-                return shot
-    return None
+def forward_first(shots: Sequence[Shot], notes: list[str]) -> tuple[list[Shot], CarAxes]:
+    """Where nothing else shows the heading, the first camera of the list gives it."""
+    poses = np.concatenate([shot.camera.camera_to_world.numpy() for shot in shots])
+    names = [shot.channel for shot in shots]
+    if not named_front(names) and named_front(folders := [shot.path.parent.name for shot in shots]):
+        names = folders if len(set(folders)) > 1 else names
+    axes = car_axes(names, poses)
+    if axes.forward is None:
+        return list(shots), axes
+    leader = shots[most_forward(names, poses, axes.forward, axes.up)]
+    if leader is not shots[0]:
+        notes.append(f"{leader.channel} is taken to face forward.")
+    return sorted(shots, key=lambda shot: shot is not leader), axes
 
 
 def _shot(entry: fields.Entry, folder: Path) -> Shot:
@@ -166,22 +172,18 @@ class OneFrame:
         self.train = self.val = Split([], 0, [], [], lambda _: (frame, frame, frame))
 
     def _frame(self, shots: list[Shot], config: DataConfig) -> Frame:
-        front = front_by_name(shots) or shots[0]
-        if front is not shots[0]:
-            self.notes.append(f"{front.channel} is taken to face forward, by its name.")
+        shots, axes = forward_first(shots, self.notes)
         names = [shot.channel for shot in shots]
         for name in config.cameras:
             if name not in names:
                 raise VggdError(f"{self.folder} has no camera {name!r}. {suggest(name, names)}")
         chosen = [
             replace(shot, mask_path=self.masks.get(shot.channel) or shot.mask_path)
-            for shot in sorted(shots, key=lambda shot: shot is not front)
+            for shot in shots
             if shot.channel in (config.cameras or names)
         ]
-        heading = None if chosen[0].channel == front.channel else front.camera.rotations[0, :, 2]
-        return Frame(chosen, heading=heading, odd_rig=config.odd_rig, axes="OpenGL")
-
-
-def read_transforms(path: Path) -> Frame:
-    (drive,) = OneFrame(path, DataConfig(path)).drives.values()
-    return drive[0]
+        heading = None if axes.forward is None else torch.tensor(axes.forward)
+        if axes.forward is None and chosen[0].channel != shots[0].channel:
+            heading = shots[0].camera.rotations[0, :, 2]
+        vertical = None if needs_up([shot.camera for shot in shots]) else torch.tensor(axes.up)
+        return Frame(chosen, heading=heading, vertical=vertical, odd_rig=config.odd_rig, axes="OpenGL")

@@ -1,0 +1,48 @@
+"""What a drive shows but its files leave out: the car's body and its height. The benchmark goes without both."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from vggd_ns.data.frames import Drive, Frame
+from vggd_ns.data.labels.found import FoundBodies
+from vggd_ns.data.recordings.source import DriveSource
+from vggd_ns.data.records import Sweep
+from vggd_ns.data.sources.table import Source
+from vggd_ns.geometry.rotations import invert, transformed_points
+
+
+def complete(source: Source, find_masks: bool) -> None:
+    """Replace the source's drives, from which its bins take their frames too."""
+    if isinstance(source, DriveSource):
+        bodies = FoundBodies(source.drives) if find_masks else None
+        source.drives = {name: _completed(drive, bodies) for name, drive in source.drives.items()}
+
+
+def _completed(drive: Drive, bodies: FoundBodies | None) -> Drive:
+    def frame(number: int) -> Frame:
+        frame = drive.frame(number)
+        if bodies is not None:
+            shots = [replace(shot, find_body=partial(bodies.of, drive.name, shot.channel)) for shot in frame.shots]
+            frame = replace(frame, shots=shots)
+        if frame.sweep is not None and not frame.sweep.on_car:
+            frame = replace(frame, sweep=_relative_to_rig(frame.sweep, frame))
+        return frame if drive.heights is None else frame.lifted(float(drive.heights[number]))
+
+    lifts = 0 if drive.heights is None else np.outer(drive.heights, [0, 0, 1])
+    return replace(drive, positions=drive.positions + lifts, frame=frame)
+
+
+def _relative_to_rig(sweep: Sweep, frame: Frame) -> Sweep:
+    """The same returns from the cameras' middle, so that float32 can hold them."""
+    rig_to_world = frame.rig_frame().rig_to_world
+    to_rig = invert(rig_to_world) @ sweep.lidar_to_world
+    return replace(
+        sweep,
+        lidar_to_world=rig_to_world,
+        ego_to_world=frame.ego_to_world,
+        read=lambda path: transformed_points(to_rig, torch.tensor(sweep.read(path), dtype=torch.float64)).numpy(),
+        on_car=True,
+    )

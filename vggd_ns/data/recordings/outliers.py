@@ -1,0 +1,68 @@
+"""Records that stand out from those around them."""
+
+import bisect
+from itertools import combinations
+
+import numpy as np
+from jaxtyping import Bool
+
+from vggd_ns.data.recordings.poses import Poses
+from vggd_ns.data.timing import Times
+
+MAX_OUTLIERS = 0.25
+"""The share of records beyond which the fault is the whole stream's."""
+_NEIGHBOURS = 4
+_LEVER = 5.0
+"""Metres. A rotation counts by how far it moves a point at this distance."""
+_MIN_JUMP = 1.0
+"""Metres."""
+_MAX_ACCELERATION = 30.0
+"""Metres a second squared, of such a point."""
+
+
+def in_order(times: Times) -> Bool[np.ndarray, " record"]:
+    """The most records whose times do not fall: a longest non-decreasing subsequence."""
+    if (np.diff(times) >= 0).all():
+        return np.ones(len(times), bool)
+    tails: list[int] = []
+    lengths = []
+    for time in times.tolist():
+        length = bisect.bisect_right(tails, time)
+        tails[length : length + 1] = [time]
+        lengths.append(length)
+    chosen = np.zeros(len(times), bool)
+    wanted = len(tails) - 1
+    for record in reversed(range(len(times))):
+        if lengths[record] == wanted:
+            chosen[record] = True
+            wanted -= 1
+    return chosen
+
+
+def pose_jumps(times: Times, poses: Poses) -> Bool[np.ndarray, " record"]:
+    """The poses that no two of their neighbours predict at constant velocity.
+
+    A lasting step, as at a loop closure, is predicted from one side and so is no jump. Unknown poses are passed over.
+    """
+    jumps = np.zeros(len(times), bool)
+    known = np.flatnonzero(np.isfinite(poses).all((1, 2)))
+    if len(known) <= _NEIGHBOURS:
+        return jumps
+    seconds = (times[known] - times[known[0]]) / 1e6
+    points = poses[known, :3, 3:] + _LEVER * poses[known, :3, :3]
+    rows = np.arange(len(known))
+    window = (rows - _NEIGHBOURS // 2).clip(0, len(known) - _NEIGHBOURS - 1)[:, None] + np.arange(_NEIGHBOURS + 1)
+    neighbours = window[window != rows[:, None]].reshape(-1, _NEIGHBOURS)
+    first, second = neighbours[:, list(combinations(range(_NEIGHBOURS), 2))].transpose(2, 0, 1)
+
+    since_first, since_second = seconds[:, None] - seconds[first], seconds[:, None] - seconds[second]
+    shares = since_first / (seconds[second] - seconds[first]).clip(min=1e-6)
+    predicted = points[first] + shares[..., None, None] * (points[second] - points[first])
+    errors = np.linalg.norm(predicted - points[:, None], axis=2).max(-1)
+    spans = np.abs(since_first * since_second)
+    excess = errors.min(1) - _MAX_ACCELERATION / 2 * np.median(spans, axis=1)
+    # A timestamp's jitter moves a pose by a part of a step.
+    step = np.median(np.linalg.norm(np.diff(poses[known, :3, 3], axis=0), axis=1))
+    found = excess > max(_MIN_JUMP, step / 2)
+    jumps[known] = found if found.mean() <= MAX_OUTLIERS else False
+    return jumps
