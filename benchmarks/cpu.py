@@ -37,11 +37,11 @@ def seconds(*jobs: Callable[[], object], repeats: int = 7) -> list[float]:
     """Each job's median. They take turns, so that a change in the machine's speed hits all alike."""
     times: list[list[float]] = [[] for _ in jobs]
     for _ in range(repeats + 1):
-        for job, own in zip(jobs, times):
+        for job, seconds in zip(jobs, times):
             started = time.perf_counter()
             job()
-            own.append(time.perf_counter() - started)
-    return [statistics.median(own[1:]) for own in times]
+            seconds.append(time.perf_counter() - started)
+    return [statistics.median(seconds[1:]) for seconds in times]
 
 
 def lpips_job(views: int, size: tuple[int, int]) -> Callable[[], object]:

@@ -1,9 +1,10 @@
-"""Everything that needs a card, in one report to paste into a bug report. It needs no nerfstudio and no network.
+"""Everything that needs a GPU, in one report to paste into a bug report. It needs no network.
 
-python benchmarks/gpu.py --data kitti
+python benchmarks/gpu.py --data pandaset
 
-It builds gsplat, runs the `gpu` tests, trains vggd-lite on the GPU beside the CPU, and times the public calls at the
-paper's size. Each part is a process of its own, so that the others go on past a failure.
+It builds gsplat, runs the `gpu` tests, trains vggd-lite on the GPU beside the CPU, times the public calls at the
+paper's size, and runs and times the commands that users type. Each part is a process of its own, so that the others go
+on past a failure.
 """
 
 import argparse
@@ -17,7 +18,8 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-_LINES_OF_A_FAILURE = 30
+_LINES_OF_A_FAILURE = 60
+_OPTIONAL = ("tests", "curves", "timings", "commands", "compiled")
 
 
 class Part:
@@ -67,13 +69,14 @@ def run_all(args: argparse.Namespace, folder: Path) -> bool:
         started.append(Part(title, arguments, folder, **variables))
         return started[-1]
 
+    flags = [*(["--data", str(args.data)] if args.data else []), *(["--small"] if args.small else [])]
+
     def job(title: str, name: str, **variables: str) -> Part:
-        flags = [*(["--data", str(args.data)] if args.data else []), *(["--small"] if args.small else [])]
         script = str(ROOT / "benchmarks" / "gpu_parts.py")
         return start(title, [script, name, str(folder), "--steps", str(args.steps), *flags], **variables)
 
-    def finish(part: Part) -> None:
-        results.append(part.finish(deadline))
+    def finish(part: Part, by: float = deadline) -> None:
+        results.append(part.finish(by))
         report = "\n".join(["# vggd_ns on a GPU\n", *(section for _, section in results)])
         args.output.write_text(report.replace(str(Path.home()), "~"), encoding="utf-8")
 
@@ -82,22 +85,25 @@ def run_all(args: argparse.Namespace, folder: Path) -> bool:
         build = job("gsplat", "build")
         finish(job("Machine", "prepare"))
         threads = str(max(min((os.cpu_count() or 1) // 2, 8), 1))
-        cpu_curve = job("vggd-lite on the CPU", "curve_on_cpu", CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS=threads)
-        compilers = [job(f"Compiling for {name}", f"compile_{name}") for name in ("inference", "training")]
+        if "curves" in args.only:
+            cpu_curve = job("vggd-lite on the CPU", "curve_on_cpu", CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS=threads)
+        compiled = ("inference", "training") if "compiled" in args.only else ()
+        compilers = [job(f"Compiling for {name}", f"compile_{name}") for name in compiled]
         finish(build)
-        finish(
-            start(
-                "Tests", ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", str(ROOT / "tests/test_gpu.py")]
-            )
-        )
-        finish(cpu_curve)
-        finish(job("vggd-lite on the GPU", "curve"))
-        for part in compilers:  # They leave the last two minutes to the timings.
-            with suppress(subprocess.TimeoutExpired):
-                part.process.wait(max(deadline - 120 - time.time(), 0))
-            results.append(part.finish(0))
-        finish(job("Timings", "timings"))
-        finish(job("Timings with torch.compile", "compiled_timings"))
+        if "tests" in args.only:
+            files = [str(ROOT / "tests" / name) for name in ("test_gpu.py", "test_gpu_graphs.py")]
+            finish(start("Tests", ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *files]))
+        if "curves" in args.only:
+            finish(cpu_curve)
+            finish(job("vggd-lite on the GPU", "curve"))
+        for part in compilers:  # They leave the last third of the time to what is timed.
+            finish(part, deadline - 20 * args.minutes)
+        if "timings" in args.only:
+            finish(job("Timings", "timings"))
+        if "commands" in args.only:
+            finish(start("Commands", [str(ROOT / "benchmarks" / "gpu_commands.py"), str(folder), *flags]))
+        if "compiled" in args.only:
+            finish(job("Timings with torch.compile", "compiled_timings"))
         if args.profile:
             finish(job("The costliest operations", "profile"))
     finally:
@@ -111,12 +117,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a real drive, in any layout; by default a generated street")
     parser.add_argument("--output", type=Path, default=Path("gpu-report.md"))
     parser.add_argument("--steps", type=int, default=300, help="of vggd-lite")
-    parser.add_argument("--minutes", type=float, default=9.8, help="what has not ended by then is stopped")
+    parser.add_argument("--minutes", type=float, default=20, help="what has not ended by then is stopped")
+    parser.add_argument("--only", nargs="+", choices=_OPTIONAL, default=_OPTIONAL, help="gsplat is always built")
     parser.add_argument("--profile", action="store_true", help="also list the costliest operations")
     parser.add_argument("--small", action="store_true", help="tiny networks, to try this script")
     args = parser.parse_args()
     if args.data is None and os.environ.get("VGGD_TEST_DATA"):
-        args.data = Path(os.environ["VGGD_TEST_DATA"], "kitti")
+        args.data = Path(os.environ["VGGD_TEST_DATA"], "pandaset")
     with tempfile.TemporaryDirectory() as folder:
         passed = run_all(args, Path(folder))
     print(args.output.read_text(encoding="utf-8"))

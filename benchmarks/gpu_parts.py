@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import paper
 import seeded
 import torch
 
-from vggd_ns import VggdError, render
+from vggd_ns import Reconstructor, VggdError, open_drives, render
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.dataset import Dataset
 from vggd_ns.data.loading import TrainingBins
@@ -36,11 +37,12 @@ Arguments = argparse.Namespace
 
 _PACKAGES = ("vggd_ns", "torch", "gsplat", "triton", "nvidia-cuda-nvcc", "nerfstudio")
 _REPEATS = 5
+_BINS_PER_STEP = 4
 _CURVES_AGREE_WITHIN = 0.15
 """In the mean loss of the last third. Rounding sends two runs different ways, so they never agree step by step."""
 
 
-def card() -> torch.device:
+def first_gpu() -> torch.device:
     torch.backends.cudnn.benchmark = True  # as ns-train sets it
     return choose_device("cuda:0")
 
@@ -56,7 +58,7 @@ def prepare(args: Arguments) -> None:
         print("- " + "; ".join(subprocess.run(query, capture_output=True, text=True).stdout.splitlines()))
     except OSError:
         print("- There is no nvidia-smi.")
-    print(f"- In use: {torch.cuda.get_device_name(card())}")
+    print(f"- In use: {torch.cuda.get_device_name(first_gpu())}")
 
 
 def _version(package: str) -> str:
@@ -67,8 +69,8 @@ def _version(package: str) -> str:
 
 
 def build(args: Arguments) -> None:
-    require_gsplat(card())
-    print(check_renderer(card()))
+    require_gsplat(first_gpu())
+    print(check_renderer(first_gpu()))
 
 
 def _dataset(args: Arguments) -> Dataset:
@@ -103,29 +105,30 @@ def curve_on_cpu(args: Arguments) -> None:
 
 
 def curve(args: Arguments) -> None:
-    on_gpu = _losses(args, card())
+    on_gpu = _losses(args, first_gpu())
     path = args.folder / "curve.json"
     on_cpu = json.loads(path.read_text()) if path.exists() else [float("nan")] * len(on_gpu)
     span = max(args.steps // 10, 1)
     print("\n| Steps | Loss on the CPU | On the GPU |\n|---|---|---|")
     for first in range(0, args.steps, span):
-        cpu, gpu = (statistics.fmean(own[first : first + span]) for own in (on_cpu, on_gpu))
+        cpu, gpu = (statistics.fmean(losses[first : first + span]) for losses in (on_cpu, on_gpu))
         print(f"| {first + 1} to {min(first + span, args.steps)} | {cpu:.4f} | {gpu:.4f} |")
-    cpu, gpu = (statistics.fmean(own[-max(args.steps // 3, 1) :]) for own in (on_cpu, on_gpu))
+    cpu, gpu = (statistics.fmean(losses[-max(args.steps // 3, 1) :]) for losses in (on_cpu, on_gpu))
     if not abs(gpu / cpu - 1) < _CURVES_AGREE_WITHIN:
         raise VggdError(f"Over the last third, the GPU's loss is {gpu:.4f} and the CPU's {cpu:.4f}.")
 
 
 class Bench:
-    """The paper's network on the card, and the calls that are timed."""
+    """The paper's network on the GPU, and the calls that are timed."""
 
     def __init__(self, args: Arguments, compiled: bool = False) -> None:
-        self.device = card()
+        self.device = first_gpu()
         self.fused = try_fused_sampling(self.device)
         self.inputs = paper.read_inputs(args.folder, args.small)
         self.network = paper.network_on(self.device, args.small)
         self.reconstructor = paper.reconstructor_of(self.network, args.small)
         self.learner = paper.learner_of(self.network, args.folder, args.small)
+        self.learner.config.bins_per_step = _BINS_PER_STEP
         self.failures: list[str] = []
         if compiled:
             self.network.compile_stages(fullgraph=True)
@@ -137,12 +140,12 @@ class Bench:
         return self.reconstructor(self.inputs.images, self.inputs.cameras, points=points, detail=detail)
 
     def train(self) -> None:
-        self.learner.step(0, [self.inputs.bin])
+        self.learner.step(0, [self.inputs.bin] * _BINS_PER_STEP)
         if self.learner.non_finite_in_a_row:
             raise VggdError("The step was not finite.")
 
-    def row(self, name: str, job: Callable[[], object]) -> None:
-        """The median of synchronised runs. Two more go first, to compile and tune."""
+    def row(self, name: str, job: Callable[[], object], repeats: int = 1) -> None:
+        """The median of synchronised runs, over the `repeats` in each. Two more go first, to tune and capture."""
         seconds = []
         try:
             for number in range(2 + _REPEATS):
@@ -157,13 +160,13 @@ class Bench:
             self.failures.append(f"{name}: {type(error).__name__}: {str(error)[:600]}")
             print(f"| {name} | failed | |")
             return
-        print(f"| {name} | {1000 * statistics.median(seconds[2:]):.1f} | {peak_gigabytes(self.device):.1f} |")
+        print(f"| {name} | {1000 * statistics.median(seconds[2:]) / repeats:.1f} | {peak_gigabytes(self.device):.1f} |")
 
     def begin(self) -> None:
         dtype = self.network.config.dtype(self.device)
         print(f"Seeded weights, {dtype}, {'the Triton kernel' if self.fused else 'grid_sample'}.\n")
         print("| Call | ms | Peak GB |\n|---|---|---|")
-        self.row("Six 1600 x 900 images, `detail=False` (goal on an H100: 100 ms)", self.reconstruct)
+        self.row("Six 1600 x 900 images, `detail=False` (goal: 95 ms, and 65 compiled)", self.reconstruct)
 
     def end(self) -> None:
         if self.failures:
@@ -176,18 +179,38 @@ def timings(args: Arguments) -> None:
     bench.row("With `points`", lambda: bench.reconstruct(lidar=True))
     bench.row("With `detail=True`", lambda: bench.reconstruct(detail=True))
     bench.row("With both", lambda: bench.reconstruct(detail=True, lidar=True))
+    _bundled_row(bench, args)
+    bench.network.memory.cuda_graphs = False
+    bench.row("Six images without CUDA graphs", bench.reconstruct)
+    bench.network.memory.cuda_graphs = True
     _stage_rows(bench)
-    bench.row("A training bin (goals on an H100: 400 ms, 22 GB)", bench.train)
+    bench.row("A training bin (goal: 300 ms)", bench.train, _BINS_PER_STEP)
+    by_default, bench.network.memory.recompute = bench.network.memory.recompute, True
+    bench.row("A training bin that recomputes, as on a GPU of 24 GB", bench.train, _BINS_PER_STEP)
+    bench.network.memory.recompute = by_default
     for kernel in ("flash", "cudnn", "efficient"):
         try:
             require_attention(kernel, bench.device, bench.network.config.dtype(bench.device))
         except VggdError:
-            print(f"| {kernel} attention | not on this card or torch | |")
+            print(f"| {kernel} attention | not on this GPU or torch | |")
             continue
+        bench.network.release_graphs()  # A graph keeps the kernel that it was captured with.
         with attention_kernel(kernel):
             bench.row(f"Six images, {kernel} attention", bench.reconstruct)
-            bench.row(f"A training bin, {kernel} attention", bench.train)
+            bench.row(f"A training bin, {kernel} attention", bench.train, _BINS_PER_STEP)
     bench.end()
+
+
+def _bundled_row(bench: Bench, args: Arguments) -> None:
+    name = "The bundled model on a frame with LiDAR and detail (goal: 200 ms)"
+    try:
+        reconstructor = Reconstructor.load(device=bench.device)
+    except VggdError:
+        print(f"| {name} | not run: `vggd setup` has not fetched its backbone | |")
+        return
+    drives = open_drives(args.data or args.folder / "street")
+    drive = drives[next(iter(drives))]
+    bench.row(name, partial(reconstructor, drive[len(drive) // 2]))
 
 
 @torch.no_grad()
@@ -213,7 +236,8 @@ def compile_inference(args: Arguments) -> None:
 
 def compile_training(args: Arguments) -> None:
     bench = Bench(args, compiled=True)
-    scene = bench.network.train()(bench.inputs.bin.context)
+    network, context = bench.network.train(), bench.inputs.bin.context
+    scene = network(context, tokens=next(network.encode([context] * _BINS_PER_STEP)))
     sum(tensor.mean() for tensor in (scene.depth, *scene.gaussians().tensors)).backward()
     print("Each stage is one graph.")
 
@@ -221,13 +245,14 @@ def compile_training(args: Arguments) -> None:
 def compiled_timings(args: Arguments) -> None:
     bench = Bench(args, compiled=True)
     bench.begin()
-    bench.row("A training bin", bench.train)
+    bench.row("A training bin (goal: 220 ms)", bench.train, _BINS_PER_STEP)
     bench.end()
 
 
 def profile(args: Arguments) -> None:
     bench = Bench(args)
     for job in (bench.reconstruct, bench.train):
+        job()
         job()
         with torch.profiler.profile() as recorded:
             job()

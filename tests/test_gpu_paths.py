@@ -74,6 +74,7 @@ def test_the_gpu_report_goes_on_past_a_failure(tmp_path, monkeypatch):
     script = tmp_path / "benchmarks" / "gpu_parts.py"
     script.parent.mkdir()
     script.write_text("import sys; print('ran', sys.argv[1]); assert sys.argv[1] != 'build', 'no compiler'")
+    script.with_name("gpu_commands.py").write_text("print('ran the commands')")
     (tmp_path / "pytest.py").write_text("print('3 passed')")
     monkeypatch.setattr(gpu, "ROOT", tmp_path)
     monkeypatch.setattr(sys, "argv", ["gpu.py", "--output", str(tmp_path / "report.md")])
@@ -81,7 +82,7 @@ def test_the_gpu_report_goes_on_past_a_failure(tmp_path, monkeypatch):
         gpu.main()
     report = (tmp_path / "report.md").read_text()
     assert report.count("FAILED") == 1 and "AssertionError: no compiler" in report
-    assert "3 passed" in report and "ran compiled_timings" in report
+    assert "3 passed" in report and "ran compiled_timings" in report and "ran the commands" in report
 
 
 def test_the_fused_kernel_matches_grid_sample_in_tritons_interpreter():

@@ -1,13 +1,17 @@
 """Finding, keeping and sharing builds of gsplat, with stand-ins for the compilers. .ci/gsplat has the real build."""
 
+import importlib
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
+from unittest import mock
 
+import gsplat
 import pytest
 import torch
 
+import vggd_ns.plugin.methods  # noqa: F401
 from vggd_ns import VggdError
 from vggd_ns.rendering.cuda import build, kernels, toolkit
 
@@ -56,7 +60,7 @@ def test_the_toolkit_is_torchs_own_version_wherever_it_lies(tmp_path, monkeypatc
         toolkit.find_toolkit()
 
 
-def test_a_build_serves_every_card_that_it_fits_and_only_its_own_torch(monkeypatch, capsys):
+def test_a_build_serves_every_gpu_that_it_fits_and_only_its_own_torch(monkeypatch, capsys):
     library = kernels.find_or_build([(9, 0), (8, 0)])
     assert library.read_text().count("#include") == 24 and "Building gsplat for 8.0, 9.0" in capsys.readouterr().err
     assert kernels.find_or_build([(8, 9)]) == library and not capsys.readouterr().err
@@ -108,3 +112,19 @@ def test_gsplats_own_compiled_module_is_used_and_nothing_is_built(monkeypatch):
     monkeypatch.delitem(sys.modules, "gsplat.cuda._backend", raising=False)
     monkeypatch.setitem(sys.modules, "gsplat.csrc", compiled)
     assert kernels.load_kernels([(9, 0)]) is compiled and not kernels.builds_folder().exists()
+
+
+def test_splatfacto_gets_the_build_of_vggd_setup_and_compiles_nothing(monkeypatch):
+    """Every nerfstudio command imports the entry points, and gsplat imports its backend at its first kernel call."""
+    monkeypatch.setattr(kernels, "usable_capabilities", lambda: [(9, 0)])
+    monkeypatch.setattr(kernels, "_import_library", lambda library: ModuleType(str(library)))
+
+    def module_that_gsplat_takes():
+        with mock.patch.dict(sys.modules), mock.patch.dict(vars(gsplat)), mock.patch.dict(vars(gsplat.cuda)):
+            sys.modules.pop("gsplat.cuda._backend", None)
+            return importlib.import_module("gsplat.cuda._backend")._C
+
+    kernels.find_or_build([(8, 0)])
+    assert module_that_gsplat_takes() is None
+    library = kernels.find_or_build([(9, 0)])
+    assert module_that_gsplat_takes().__name__ == str(library)

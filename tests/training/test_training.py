@@ -76,9 +76,9 @@ def test_phases_last_the_lesser_of_their_length_and_their_share(tiny_vggt, bin):
     names = {step: set(terms_and_gradient(recipe, bin, step=step)[0]) for step in (19, 20, 89, 90)}
     assert names[19] - names[20] == {"scale_warmup"} and names[89] - names[90] == {"volume_color", "volume_depth"}
     assert Progress(1999, 100_000).in_first(2000, 0.2) and not Progress(2000, 100_000).in_first(2000, 0.2)
-    rates = [Progress(step, 100_001).rate(1e-4, 1e-6, 1000) for step in (0, 999, 50_500, 100_000)]
+    rates = [Progress(step, 100_001).learning_rate(1e-4, 1e-6, 1000) for step in (0, 999, 50_500, 100_000)]
     assert rates == pytest.approx([1e-7, 1e-4, 5.05e-5, 1e-6])
-    assert Progress(9, 100).rate(1, 0, 1000) == 1
+    assert Progress(9, 100).learning_rate(1, 0, 1000) == 1
 
 
 def test_the_cars_body_enters_no_loss(tiny_dino, bin, lpips):

@@ -3,6 +3,9 @@
 from nerfstudio.plugins.types import MethodSpecification
 
 from vggd_ns.plugin.config import VggdTrainerConfig
+from vggd_ns.rendering.cuda.kernels import offer_builds
+
+offer_builds()  # For splatfacto and every other method.
 
 vggd = MethodSpecification(
     VggdTrainerConfig.of_method("vggd"),

@@ -58,10 +58,10 @@ def depth_correlation(network: Vggd, frames: Sequence[Views]) -> float | None:
         with network.autocast():
             tokens = network.backbone(views.images, network.config.backbone.zoom)
             depths, _ = network.neck(tokens, views.images, views.cameras)
-        for depth, reference, kept in zip(depths, views.depth, views.valid()):
-            known = kept & (reference > 0) & (reference < metrics.MAX_LIDAR_DEPTH)
+        for depth, reference, valid in zip(depths, views.depth, views.valid()):
+            known = valid & (reference > 0) & (reference < metrics.MAX_LIDAR_DEPTH)
             if known.sum() >= 20:
-                logs = (own[known].double().log() for own in (depth, reference))
+                logs = (values[known].double().log() for values in (depth, reference))
                 coefficients.append(float(pearson_corrcoef(*logs).nan_to_num()))
     return statistics.median(coefficients) if coefficients else None
 

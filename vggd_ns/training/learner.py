@@ -96,7 +96,7 @@ class Learner:
     def step(self, step: int, bins: Sequence[Bin]) -> StepReport:
         """Learn from this rank's bins, one for each of its draws. A non-finite loss or gradient changes nothing."""
         progress = Progress(step, self.steps)
-        learning_rate = progress.rate(self.config.rate, self.config.final_rate, self.config.warmup_steps)
+        learning_rate = progress.learning_rate(self.config.rate, self.config.final_rate, self.config.warmup_steps)
         with attention_kernel(self.config.attention):
             terms, ratio = self._differentiate_within_memory(bins, progress)
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]

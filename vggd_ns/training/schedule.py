@@ -20,7 +20,7 @@ class Progress:
     def in_last(self, steps: int, share: float) -> bool:
         return self.step >= self.total - self._length(steps, share)
 
-    def rate(self, peak: float, final: float, warmup_steps: int) -> float:
+    def learning_rate(self, peak: float, final: float, warmup_steps: int) -> float:
         """A linear rise over at most a tenth of the run, then a cosine that reaches `final` at the last step."""
         warmup = self._length(warmup_steps, 0.1)
         if self.step < warmup:

@@ -7,6 +7,8 @@ import sysconfig
 import threading
 from collections.abc import Collection
 from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,13 +28,41 @@ _loading = threading.Lock()
 
 
 def load_kernels(capabilities: Collection[Capability] | None = None) -> ModuleType:
-    """Make gsplat ready, for Splatfacto too. By default for the cards of this machine."""
+    """Make gsplat ready, with a new build if need be. By default for the GPUs of this machine."""
     with _loading:
-        module = _own_module()
+        module = _installed_module()
         if module is None:
             module = _import_library(find_or_build(capabilities or usable_capabilities()))
             _hand_to_gsplat(module)
         return module
+
+
+class _BuildImporter(MetaPathFinder, Loader):
+    """Answers gsplat's import of its compiled module with a finished build of ours."""
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if fullname != "gsplat.csrc" or not (capabilities := usable_capabilities()):
+            return None
+        library = _find(capabilities)
+        return None if library is None else ModuleSpec(fullname, self, origin=str(library))
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _import_library(Path(str(spec.origin)))
+
+    def exec_module(self, module: ModuleType) -> None:
+        """`create_module` has run it."""
+
+
+_IMPORTER = _BuildImporter()
+
+
+def offer_builds() -> None:
+    """Let any code that calls gsplat use the build of `vggd setup`, where gsplat would compile itself again.
+
+    Nothing is looked for until gsplat's first kernel call, and a gsplat that was installed compiled comes first.
+    """
+    if _IMPORTER not in sys.meta_path:
+        sys.meta_path.append(_IMPORTER)
 
 
 def builds_folder() -> Path:
@@ -75,15 +105,15 @@ def find_or_build(capabilities: Collection[Capability]) -> Path:
 
 
 def _find(capabilities: Collection[Capability]) -> Path | None:
-    """A build for all these cards. Code for 8.0 also runs on 8.6."""
+    """A build for all these GPUs. Code for 8.0 also runs on 8.6."""
     for library in sorted(builds_folder().glob(f"*/{MODULE}.so"), reverse=True):
         built = [divmod(int(number), 10) for number in re.findall(r"sm(\d+)", library.parent.name)]
-        if all(any(own[0] == card[0] and own <= card for own in built) for card in capabilities):
+        if all(any(code[0] == gpu[0] and code <= gpu for code in built) for gpu in capabilities):
             return library
     return None
 
 
-def _own_module() -> ModuleType | None:
+def _installed_module() -> ModuleType | None:
     """What gsplat already uses in this process, or what was compiled when it was installed."""
     in_use = getattr(sys.modules.get("gsplat.cuda._backend"), "_C", None)
     if in_use is not None:

@@ -28,7 +28,7 @@ def rasterise_cuda(gaussians: Gaussians, cameras: Cameras, near: float) -> tuple
     centre = cameras.positions[0].float()  # gsplat's float32 is precise only near the origin
     poses = upload_like(cameras.shifted(-centre).world_to_camera, gaussians.means)
     intrinsics = upload_like(cameras.intrinsics, gaussians.means)
-    # gsplat would sort the faint ones, only to skip them at every pixel. Picking them out would wait for the GPU.
+    # gsplat would sort the faint ones, only to skip them at every pixel. Picking them out would be a host sync.
     means = gaussians.means - upload_like(centre, gaussians.means)
     means = torch.where(gaussians.can_show()[:, None], means, _OUT_OF_SIGHT)
 
@@ -46,7 +46,7 @@ def rasterise_cuda(gaussians: Gaussians, cameras: Cameras, near: float) -> tuple
                 cameras.width,
                 cameras.height,
                 near_plane=near,
-                packed=False,  # Packed, it would wait for the GPU twice.
+                packed=False,  # Packed, it would take two host syncs.
                 render_mode="RGB+D",
             )[:2]
             for first in range(0, len(cameras), count)
@@ -74,6 +74,6 @@ def require_gsplat(device: torch.device) -> None:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
     if cause is not None:
         raise VggdError(
-            f"gsplat does not work on {device} ({cause}). If the card is not full, {place} may have been compiled "
+            f"gsplat does not work on {device} ({cause}). If the GPU is not full, {place} may have been compiled "
             "for another. Delete that file, and run `vggd setup`."
         )

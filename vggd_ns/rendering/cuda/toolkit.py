@@ -41,10 +41,10 @@ class Toolkit:
         return sorted(self.home.glob("targets/*/include"))
 
     def target_for(self, capability: Capability) -> Capability:
-        """The newest architecture that this compiler knows and that runs on such a card."""
+        """The newest architecture that this compiler knows and that runs on such a GPU."""
         listed = _output(self.nvcc, "--list-gpu-code")
         known = sorted(divmod(int(number), 10) for number in re.findall(r"sm_(\d+)\b", listed))
-        fitting = [own for own in known if own[0] == capability[0] and own <= capability]
+        fitting = [target for target in known if target[0] == capability[0] and target <= capability]
         if not fitting:
             raise VggdError(
                 f"CUDA {self.version} cannot compile for the architecture {capability[0]}.{capability[1]}, only for "

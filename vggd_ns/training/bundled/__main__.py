@@ -13,6 +13,7 @@ from vggd_ns.data.dataset import Dataset
 from vggd_ns.data.drives import open_drives
 from vggd_ns.network import NetworkConfig, Vggd
 from vggd_ns.runs.model_folder import ModelConfig, load_model, save_model
+from vggd_ns.runs.training_scenes import TrainingScenes
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import exit_on_user_error
 from vggd_ns.support.outputs import exclusive
@@ -50,21 +51,23 @@ def train(pandaset: Path, output: Path, depth: DepthPhase, heads: HeadsPhase) ->
     real = dataset.for_training()
     network = _build(network_config())
     seen = [drive.segment for drive in open_drives(pandaset).values()]
-    card = ModelConfig(network.config, network.backbone.fingerprint, RESOLUTION, 16 / 9, "lidar", trained_on=seen)
+    model_config = ModelConfig(
+        network.config, network.backbone.fingerprint, RESOLUTION, 16 / 9, "lidar", trained_on=TrainingScenes(seen)
+    )
     with exclusive(output):
         if not (output / "depth").exists():
             geometry = _build(replace(network.config, neck=replace(network.config.neck, appearance_path=False)))
             losses = learn_depth(geometry, Samples(real, dataset.aspect, depth.real_share), depth)
             for step in _saving_points("Depth", losses, depth.steps):
                 network.neck.load_state_dict(geometry.neck.state_dict(), strict=False)
-                save_model(output / ("depth" if step == depth.steps else "latest"), network, card, step)
+                save_model(output / ("depth" if step == depth.steps else "latest"), network, model_config, step)
         if not (output / "model").exists():
             first, _, done = load_model(output / "depth", network.device)
             network.load_state_dict(first.trained_state(), strict=False)
             losses = learn_heads(network, Samples(real, dataset.aspect, heads.real_share), heads)
             for step in _saving_points("Heads", losses, heads.steps):
-                save_model(output / "latest", network, card, done + step)
-            final = replace(card, network=for_real_roads(card.network))
+                save_model(output / "latest", network, model_config, done + step)
+            final = replace(model_config, network=for_real_roads(model_config.network))
             save_model(output / "model", network, final, done + heads.steps)
     say(f"The model is in {output / 'model'}")
 

@@ -85,7 +85,7 @@ def depth_loss(depth: Pixels, views: Views) -> Float[Tensor, ""]:
     loss = _mean(shape.abs(), solid) + _SCALE_WEIGHT * generated * _mean(relative, solid)
     loss = loss + _SKY_WEIGHT * (error.abs() * sky).sum((1, 2)) / known.sum((1, 2)).clamp(min=100)
     for stride in (1, 4):
-        own, valid = error[:, ::stride, ::stride], known[:, ::stride, ::stride]
-        loss = loss + _EDGE_WEIGHT * _mean(own.diff(dim=1).abs(), valid[:, 1:] & valid[:, :-1])
-        loss = loss + _EDGE_WEIGHT * _mean(own.diff(dim=2).abs(), valid[:, :, 1:] & valid[:, :, :-1])
+        strided, valid = error[:, ::stride, ::stride], known[:, ::stride, ::stride]
+        loss = loss + _EDGE_WEIGHT * _mean(strided.diff(dim=1).abs(), valid[:, 1:] & valid[:, :-1])
+        loss = loss + _EDGE_WEIGHT * _mean(strided.diff(dim=2).abs(), valid[:, :, 1:] & valid[:, :, :-1])
     return loss.mean()

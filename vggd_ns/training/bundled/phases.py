@@ -58,7 +58,8 @@ def learn_depth(network: Vggd, samples: Samples, phase: DepthPhase) -> Iterator[
         loss = depth_loss(depth, batch.views)
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
-            optimizer.param_groups[0]["lr"] = Progress(step, phase.steps).rate(phase.rate, phase.rate / 100, 150)
+            peak = phase.learning_rate
+            optimizer.param_groups[0]["lr"] = Progress(step, phase.steps).learning_rate(peak, peak / 100, 150)
             optimizer.step()
         optimizer.zero_grad()
         yield loss.item()

@@ -31,7 +31,7 @@ def for_real_roads(config: NetworkConfig) -> NetworkConfig:
 @dataclass
 class DepthPhase:
     steps: int = 7_000
-    rate: float = 1.2e-3
+    learning_rate: float = 1.2e-3
     uses: int = 4
     """Steps for each new batch."""
     real_share: float = 0.12
@@ -41,13 +41,13 @@ class DepthPhase:
 @dataclass
 class HeadsPhase:
     steps: int = 2_200
-    rate: float = 2e-3
+    learning_rate: float = 2e-3
     lpips: float = 0.02
     real_share: float = 0.15
     """Of the bins, those from PandaSet."""
 
     def training(self) -> TrainingConfig:
-        return replace(lite().training, rate=self.rate)
+        return replace(lite().training, rate=self.learning_rate)
 
     def loss(self) -> LossConfig:
         return replace(

@@ -68,11 +68,11 @@ class Samples:
         rig = RigFrame.of(bin.context.cameras[chosen], up=None if random.random() < 0.5 else (0, 0, 1))
 
         def cut(views: Views) -> Views:
-            own = rig.from_world(views.cameras[chosen])
-            intrinsics = own.intrinsics.clone()
+            cameras = rig.from_world(views.cameras[chosen])
+            intrinsics = cameras.intrinsics.clone()
             intrinsics[:, :2, 2] -= torch.tensor([left, top])
-            own = own.with_(intrinsics=intrinsics, height=height, width=width)
-            views = views.map(lambda maps: maps[chosen][..., top : top + height, left : left + width].clone(), own)
+            cameras = cameras.with_(intrinsics=intrinsics, height=height, width=width)
+            views = views.map(lambda maps: maps[chosen][..., top : top + height, left : left + width].clone(), cameras)
             return replace(views, lidar=None)
 
         return augmented(bin.map(cut), _AUGMENTATION, np.random.default_rng(random.getrandbits(32)))
