@@ -85,5 +85,3 @@ class Bin:
 
     def to(self, device: torch.device | str) -> "Bin":
         return self.map(lambda views: views.to(device))
-
-    sent_ahead = to

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -92,11 +92,10 @@ class NetworkConfig:
         """The parts whose `kind` is an import path."""
         return [name for name, kinds in _KINDS.items() if getattr(self, name).kind not in kinds.built_in]
 
-    def require_trust(self, trust_code: bool, replaced: Collection[str] = ()) -> None:
-        """Refuse import paths to which the user has not agreed. `replaced` names settings, such as `neck.kind`."""
+    def require_trust(self, trust_code: bool) -> None:
+        """Refuse import paths to which the user has not agreed."""
         for name, kinds in _KINDS.items():
-            if f"{name}.kind" not in replaced:
-                kinds.require_trust(getattr(self, name).kind, trust_code)
+            kinds.require_trust(getattr(self, name).kind, trust_code)
 
     def dtype(self, device: torch.device) -> torch.dtype:
         fast = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8

@@ -33,9 +33,6 @@ class BackboneConfig:
     zoom: float = 1.0
     """The backbone sees the images enlarged by this, rounded to whole patches."""
 
-    def require_trust(self, trust_code: bool) -> None:
-        BACKBONE_KINDS.require_trust(self.kind, trust_code)
-
 
 @dataclass
 class Pretrained:
