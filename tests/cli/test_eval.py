@@ -23,7 +23,10 @@ def test_stages_are_said_in_the_results_and_kept_apart_in_a_report(own_run, tmp_
     vggd(*command, tmp_path / "staged.json", "--lidar", "--detail")
     assert "with LiDAR, with detail" in capsys.readouterr().out
     plain, staged = (json.loads((tmp_path / f"{name}.json").read_text())["results"] for name in ("plain", "staged"))
-    assert [(own["measured"]["lidar"], own["measured"]["detail"]) for own in (plain, staged)] == [(0, 0), (1, 1)]
+    assert [(results["measured"]["lidar"], results["measured"]["detail"]) for results in (plain, staged)] == [
+        (0, 0),
+        (1, 1),
+    ]
     assert staged["depth_absrel"] < plain["depth_absrel"] and staged["measured"]["cameras"] == ["CAM_FRONT"]
     vggd("report", own_run)
     report = capsys.readouterr().out

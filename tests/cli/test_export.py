@@ -10,6 +10,7 @@ from PIL import Image
 from tests.runs.stored import unpack
 from tests.tiny import vggd
 from vggd_ns import Cameras, open_drives
+from vggd_ns.cli.flags import DataFlags
 from vggd_ns.cli.scenes import export
 from vggd_ns.export.handoff import training_commands
 from vggd_ns.support.errors import VggdError
@@ -23,7 +24,7 @@ def exported(street, tmp_path_factory):
     mask[50:] = 0
     (folder / "body").mkdir()
     Image.fromarray(mask).save(folder / "body/CAM_BACK.png")
-    export.run(street, folder / "out", scene="street-0", every=3, masks=folder / "body")
+    export.run(street, folder / "out", scene="street-0", every=3, source=DataFlags(masks=folder / "body"))
     return folder / "out"
 
 

@@ -26,9 +26,20 @@ def test_a_trained_scene_is_refused_under_any_name_and_marked_in_every_output(ow
     vggd(*command, "--fit")
     results = json.loads((tmp_path / "scores.json").read_text())["results"]
     assert results["fit"] is True and results["measured"]["scenes_trained_on"] == ["renamed"]
-    assert "a fit" in capsys.readouterr().out and ",fit," in next(own_run.glob("eval/*/bins.csv")).read_text()
+    assert "training set" in capsys.readouterr().out and ",fit," in next(own_run.glob("eval/*/bins.csv")).read_text()
     vggd("report", own_run)
-    assert "own-run (a fit) |" in capsys.readouterr().out
+    assert "own-run (training set) |" in capsys.readouterr().out
+
+
+def test_a_fine_tune_of_a_model_without_a_record_does_not_pass_for_held_out(own_run, street, tmp_path):
+    model = (own_run / "model").rename(tmp_path / "model")
+    (model / "config.json").write_text(
+        json.dumps(json.loads((model / "config.json").read_text()) | {"trained_on": None})
+    )
+    small = ("--max-num-iterations", 1, "--pipeline.model.loss.lpips", 0, "--pipeline.eval-bins", 0)
+    ns("train", "vggd-lite", "--output-dir", tmp_path / "out", "--data", street, "--load-model", model, *small)
+    vggd("eval", *tmp_path.glob("out/*/*/*"), "--subset", "--output-path", tmp_path / "scores.json")
+    assert json.loads((tmp_path / "scores.json").read_text())["results"]["measured"]["scenes_trained_on"] is None
 
 
 def test_a_fine_tune_knows_what_its_first_model_saw_and_keeps_its_split(
@@ -38,7 +49,7 @@ def test_a_fine_tune_knows_what_its_first_model_saw_and_keeps_its_split(
     small = ("--max-num-iterations", 1, "--pipeline.model.loss.lpips", 0, "--pipeline.eval-bins", 1)
     ns("train", "vggd-lite", "--output-dir", tmp_path / "out", *flags, *small)
     (run,) = tmp_path.glob("out/*/*/*")
-    assert "This is a fit" in capsys.readouterr().err.splitlines()[-1]
+    assert "are in the training set" in capsys.readouterr().err.splitlines()[-1]
     segments = [drive.segment for drive in open_drives(own_street).values()]
     assert read_model_config(run / "model").was_trained_on(segments) == ["street-0", "street-1"]
     swapped.unlink()

@@ -19,7 +19,7 @@ from vggd_ns.runs.training_scenes import TrainingScenes
 def assert_nothing_in_the_clear(model):
     stored = json.loads((model / "config.json").read_text())
     (encrypted,) = stored["trained_on"].pop("encrypted")
-    assert encrypted.keys() == {"salt", "records"} and stored["trained_on"] == {"segments": []}
+    assert encrypted.keys() == {"salt", "records"} and stored["trained_on"] == {"segments": [], "complete": True}
     assert not re.search(r'street-|pandaset|\d{10}\.|"/', json.dumps(stored))
 
 

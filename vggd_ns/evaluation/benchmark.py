@@ -38,7 +38,7 @@ class Request:
     subset: bool = False
     part: Part = "all"
     stages: Stages = NETWORK_ALONE
-    fit: bool = False
+    allow_training_set: bool = False
     """Whether scenes that the model has learned from may be scored."""
     pictures: Path | None = None
     """A folder for one picture of each bin."""
@@ -73,10 +73,12 @@ class Benchmark:
         self.numbers = range(len(self.bins))
         if request.subset:
             self.numbers = self.numbers[::SUBSET_STRIDE][:SUBSET_SIZE]
-        self.fitted = self._fitted_scenes()
+        self.trained_on = self._scenes_trained_on()
 
         network = reconstructor.network
         weights = checksum(network.trained_state())
+        training_scenes = reconstructor.model_config.trained_on
+        is_recorded = training_scenes is not None and training_scenes.complete
         self.measured = {
             "data": str(dataset.source.folder),
             "bin_source": dataset.source.bin_source,
@@ -94,36 +96,38 @@ class Benchmark:
             "weights_checksum": weights,
             "step": step,
             "depth_reference": reconstructor.model_config.depth_reference,
-            "scenes_trained_on": None if reconstructor.model_config.trained_on is None else self.fitted,
+            "scenes_trained_on": self.trained_on or ([] if is_recorded else None),
         }
         name = digest(self.measured, dataset.fingerprint, to_plain(network.config), network.backbone.fingerprint)[:12]
         self.folder = stored.folder_for(owner, weights) / name
         self._journal = Journal(self.folder, _Entry, name)
 
-    def _fitted_scenes(self) -> list[str]:
+    def _scenes_trained_on(self) -> list[str]:
         """Those of the scored scenes that the model has learned from."""
         scenes = {self.bins.split.bin_scenes[number] for number in self.numbers}
         scored = [segment for segment in self.dataset.seen("val") if segment.name in scenes]
-        fitted = self.reconstructor.model_config.was_trained_on(scored)
+        trained_on = self.reconstructor.model_config.was_trained_on(scored)
         unavoidable = overlapping(scored, self.dataset.seen("train"))  # A lone scene that is not split.
-        if not self.request.fit and (unasked := [name for name in fitted if name not in unavoidable]):
+        if not self.request.allow_training_set and (
+            unasked := [name for name in trained_on if name not in unavoidable]
+        ):
             raise VggdError(
                 f"The model, or the one that it started from, was trained on {len(unasked)} of the {len(scored)} val "
-                f"scenes, such as {unasked[0]}, so their scores would show only a fit. Hold out other scenes with "
-                "--splits, or score these all the same with `vggd eval --fit`."
+                f"scenes, such as {unasked[0]}, so their scores would say nothing of other drives. "
+                "Hold out other scenes with --splits, or score these all the same with `vggd eval --fit`."
             )
-        return fitted
+        return trained_on
 
-    def _is_fit(self, number: int) -> bool:
-        return self.bins.split.bin_scenes[number] in self.fitted
+    def _was_trained_on(self, number: int) -> bool:
+        return self.bins.split.bin_scenes[number] in self.trained_on
 
     def _picture(self, number: int) -> Path | None:
         folder = self.request.pictures
         return folder and folder / f"{safe_name(self.bins.split.bin_names[number])}.png"
 
-    def _title(self, number: int, own: BinScore) -> str:
-        marks = stored.marks(self.request.stages.lidar, self.request.stages.detail, self._is_fit(number))
-        return ", ".join([f"{self.bins.split.bin_names[number]}: {own.values['psnr_novel']:.2f} dB novel", *marks])
+    def _title(self, number: int, scored: BinScore) -> str:
+        marks = stored.marks(self.request.stages.lidar, self.request.stages.detail, self._was_trained_on(number))
+        return ", ".join([f"{self.bins.split.bin_names[number]}: {scored.values['psnr_novel']:.2f} dB novel", *marks])
 
     def _draw(self, numbers: Sequence[int]) -> Iterator[tuple[int, Bin, Render]]:
         request, workers = self.request, self.dataset.config.workers
@@ -153,7 +157,7 @@ class Benchmark:
         """The bins that no earlier, stopped evaluation has scored."""
         done = self._scores()
         if self.dataset.disparity is not None:  # Their labels may have arrived since.
-            done = {number: own for number, own in done.items() if own.pcc_moments is not None}
+            done = {number: scored for number, scored in done.items() if scored.pcc_moments is not None}
         wanted = {number: path for number in self.numbers if (path := self._picture(number)) is not None}
         drawn = {number for number, path in wanted.items() if path.exists()}
         if drawn and not self.request.overwrite and not self._journal.exists():
@@ -182,7 +186,7 @@ class Benchmark:
         if not scores:
             raise VggdError(f"None of the {len(self.numbers)} val bins could be read. Mend the files named above.")
         results: dict[str, Any] = summarise(self.numbers, scores)
-        if self.fitted:
+        if self.trained_on:
             results["fit"] = True
         results["measured"] = self.measured | {"views_checksum": self._views_checksum(sorted(scores))}
         self._write_examples(scores)
@@ -212,7 +216,7 @@ class Benchmark:
         chosen = dict(zip(stored.EXAMPLES, (ranked[0], ranked[len(ranked) // 2], ranked[-1])))
         for number, bin, drawn in self._draw(sorted(set(chosen.values()))):
             picture = sheets.comparison_sheet(bin, drawn, self._title(number, scores[number]), brief=True)
-            for name in (name for name, own in chosen.items() if own == number):
+            for name in (name for name in chosen if chosen[name] == number):
                 sheets.save(picture, self.folder / f"{name}.png")
 
     def _write_csv(self, scores: dict[int, BinScore]) -> None:
@@ -222,10 +226,10 @@ class Benchmark:
             if not name[:1].isalnum():  # A spreadsheet would run a leading = + - or @.
                 name = f"'{name}"
             row: dict[str, object] = {"bin": name, "status": "skipped"}
-            if (own := scores.get(number)) is not None:
-                row |= {"status": "fit" if self._is_fit(number) else "scored", **own.values}
-                if own.pcc_moments is not None:
-                    row["pcc_of_bin"] = metrics.correlation([own.pcc_moments])
+            if (scored := scores.get(number)) is not None:
+                row |= {"status": "fit" if self._was_trained_on(number) else "scored", **scored.values}
+                if scored.pcc_moments is not None:
+                    row["pcc_of_bin"] = metrics.correlation([scored.pcc_moments])
             rows.append(row)
         with atomic(self.folder / "bins.csv") as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
             writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))

@@ -69,10 +69,10 @@ def _current(name: str, model: Path, only: Path | None = None) -> list[Evaluatio
     if not found:
         raise VggdError(f"{name} has not been evaluated. Run ns-eval or `vggd eval` on it first.")
 
-    def is_current(own: Evaluation) -> bool:
-        if own.is_of_format_1:  # Its checksum cannot be had from the file alone.
-            return own.measured["step"] == step and own.time >= (model / WEIGHTS).stat().st_mtime_ns
-        return own.measured["weights_checksum"] == weights
+    def is_current(evaluation: Evaluation) -> bool:
+        if evaluation.is_of_format_1:  # Its checksum cannot be had from the file alone.
+            return evaluation.measured["step"] == step and evaluation.time >= (model / WEIGHTS).stat().st_mtime_ns
+        return evaluation.measured["weights_checksum"] == weights
 
     current = list(filter(is_current, found))
     if not current:
@@ -101,18 +101,18 @@ def find_evaluations(sources: Sequence[str]) -> list[Evaluation]:
     names = ["/".join(folder.absolute().parts[-3:]) if folder.exists() else str(folder) for folder in folders]
     if len(set(names)) < len(names):
         names = sources
-    return [own for name, source in zip(names, sources) for own in _evaluations_of(name, source)]
+    return [evaluation for name, source in zip(names, sources) for evaluation in _evaluations_of(name, source)]
 
 
 def comparable_groups(evaluations: Sequence[Evaluation]) -> list[list[Evaluation]]:
     """The fullest group comes first, then the latest. A run is in each once, with its latest evaluation."""
     groups: dict[str, dict[str, Evaluation]] = defaultdict(dict)
-    for own in evaluations:
-        group = groups[repr(own.conditions())]
-        if own.name not in group or group[own.name].time < own.time:
-            group[own.name] = own
+    for evaluation in evaluations:
+        group = groups[repr(evaluation.conditions())]
+        if evaluation.name not in group or group[evaluation.name].time < evaluation.time:
+            group[evaluation.name] = evaluation
     lists = [list(group.values()) for group in groups.values()]
-    return sorted(lists, key=lambda group: (len(group), max(own.time for own in group)), reverse=True)
+    return sorted(lists, key=lambda group: (len(group), max(evaluation.time for evaluation in group)), reverse=True)
 
 
 def _text(value: object) -> str:
@@ -125,18 +125,20 @@ def _cell(key: str, results: dict[str, Any]) -> str:
     return f"{results[key]:.{digits}f}" if key in results else ""
 
 
-def _marks(own: Evaluation) -> list[str]:
-    return stored.marks(own.measured.get("lidar", False), own.measured.get("detail", False), "fit" in own.results)
+def _marks(evaluation: Evaluation) -> list[str]:
+    return stored.marks(
+        evaluation.measured.get("lidar", False), evaluation.measured.get("detail", False), "fit" in evaluation.results
+    )
 
 
-def _label(own: Evaluation) -> str:
-    return f"{own.name} ({', '.join(marks)})" if (marks := _marks(own)) else own.name
+def _label(evaluation: Evaluation) -> str:
+    return f"{evaluation.name} ({', '.join(marks)})" if (marks := _marks(evaluation)) else evaluation.name
 
 
 def _table(group: Sequence[Evaluation]) -> str:
-    columns = [key for key in (*_SCORES, *_COUNTS) if any(key in own.results for own in group)]
-    rows = [[_text(_label(own)), *(_cell(key, own.results) for key in columns)] for own in group]
-    references = [_text(own.measured.get("depth_reference")) for own in group]
+    columns = [key for key in (*_SCORES, *_COUNTS) if any(key in evaluation.results for evaluation in group)]
+    rows = [[_text(_label(evaluation)), *(_cell(key, evaluation.results) for key in columns)] for evaluation in group]
+    references = [_text(evaluation.measured.get("depth_reference")) for evaluation in group]
     settings = {"data": group[0].measured["data"]}
     settings |= {key: value for key, value in group[0].conditions().items() if key in _SETTINGS}
     if len(set(references)) > 1:
@@ -146,7 +148,11 @@ def _table(group: Sequence[Evaluation]) -> str:
         settings["depth_reference"] = group[0].measured.get("depth_reference")
     lines = [f"| {' | '.join(row)} |" for row in (["run", *columns], ["---"] * (1 + len(columns)), *rows)]
     shared = "; ".join(f"{key.replace('_', ' ')}: {_text(value)}" for key, value in settings.items())
-    caveats = [f"- {_text(own.name)}: {_text(line)}" for own in group for line in stored.caveats(own.results)]
+    caveats = [
+        f"- {_text(evaluation.name)}: {_text(line)}"
+        for evaluation in group
+        for line in stored.caveats(evaluation.results)
+    ]
     return "\n\n".join(filter(None, ["\n".join(lines), f"All rows: {shared}.", "\n".join(caveats)])) + "\n"
 
 
@@ -154,18 +160,18 @@ def markdown(groups: Sequence[Sequence[Evaluation]]) -> str:
     if len(groups) == 1:
         return _table(groups[0])
     conditions = [group[0].conditions() for group in groups]
-    keys = dict.fromkeys(key for own in conditions for key in own)
-    differing = [key for key in keys if len({repr(own.get(key)) for own in conditions}) > 1]
+    keys = dict.fromkeys(key for evaluation in conditions for key in evaluation)
+    differing = [key for key in keys if len({repr(evaluation.get(key)) for evaluation in conditions}) > 1]
     warning = f"These tables are not comparable with each other. They differ in: {_text(', '.join(differing))}.\n"
     return "\n".join([warning, *(f"## Table {n}\n\n{_table(group)}" for n, group in enumerate(groups, 1))])
 
 
-def _examples(own: Evaluation) -> sheets.Picture | None:
+def _examples(evaluation: Evaluation) -> sheets.Picture | None:
     rows = []
     for name in stored.EXAMPLES:
-        if (path := own.folder / f"{name}.png").is_file():
+        if (path := evaluation.folder / f"{name}.png").is_file():
             with Image.open(path) as image:
-                rows.append((f"{_label(own)}: {name} bin", np.array(image.convert("RGB"))))
+                rows.append((f"{_label(evaluation)}: {name} bin", np.array(image.convert("RGB"))))
     return sheets.stack(rows) if rows else None
 
 

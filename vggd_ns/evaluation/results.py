@@ -23,23 +23,24 @@ def folder_for(owner: Path, weights: str) -> Path:
     return elsewhere if (owner / WEIGHTS).exists() or not os.access(owner, os.W_OK) else inside
 
 
-def marks(lidar: bool, detail: bool, fit: bool) -> list[str]:
+def marks(lidar: bool, detail: bool, training_set: bool) -> list[str]:
     """How a score differs from the benchmark's, in a word or two each."""
-    return [mark for mark, holds in {"with LiDAR": lidar, "with detail": detail, "a fit": fit}.items() if holds]
+    holds = {"with LiDAR": lidar, "with detail": detail, "training set": training_set}
+    return [mark for mark in holds if holds[mark]]
 
 
 def caveats(results: dict[str, Any]) -> list[str]:
     """The same, in sentences."""
     measured = results["measured"]
-    fitted = measured.get("scenes_trained_on")
+    trained_on = measured.get("scenes_trained_on")
     sentences = []
     if measured.get("lidar"):
         sentences.append("Fitted to LiDAR, so this is not the benchmark. Depth is scored on withheld returns only.")
     if measured.get("detail"):
         sentences.append("With detail, and scored at the photos' own size, so this is not the benchmark.")
-    if fitted:
-        others = f" and {len(fitted) - 3} more" if len(fitted) > 3 else ""
-        sentences.append(f"These scores are a fit: the model was trained on {', '.join(fitted[:3])}{others}.")
-    elif fitted is None:
-        sentences.append("It is not recorded which scenes this model was trained on, so these scores may be a fit.")
+    if trained_on:
+        others = f" and {len(trained_on) - 3} more" if len(trained_on) > 3 else ""
+        sentences.append(f"These are scores on the training set, which includes {', '.join(trained_on[:3])}{others}.")
+    elif trained_on is None:
+        sentences.append("It is not recorded which scenes this model was trained on. They may include the scored ones.")
     return sentences

@@ -23,25 +23,26 @@ class Watch:
         self._numbers = range(0, len(self._bins), math.ceil(len(self._bins) / count)) if count > 0 else range(0)
         scenes = {self._bins.split.bin_scenes[number] for number in self._numbers}
         watched = [segment for segment in dataset.seen("val") if segment.name in scenes]
-        self.fit = bool(reconstructor.model_config.was_trained_on(watched))
+        self.on_training_set = bool(reconstructor.model_config.was_trained_on(watched))
         """Whether the model has learned from any of them."""
 
     def scores(self, lpips: Lpips | None) -> dict[str, float]:
         """The ranks share the bins, and each gets the whole result."""
         share = self._numbers[ranks.own() :: ranks.count()]
         drawn_bins = draw_bins(self._reconstructor, self._bins, share, workers=1)
-        own = {number: score(bin, drawn, lpips) for number, bin, drawn in drawn_bins}
-        return summarise(self._numbers, {number: value for part in ranks.gather(own) for number, value in part.items()})
+        scores = {number: score(bin, drawn, lpips) for number, bin, drawn in drawn_bins}
+        everyones = {number: value for part in ranks.gather(scores) for number, value in part.items()}
+        return summarise(self._numbers, everyones)
 
     def picture(self) -> sheets.Picture | None:
         """Of the first that can be read."""
         for _, bin, drawn in draw_bins(self._reconstructor, self._bins, self._numbers):
-            return sheets.comparison_sheet(bin, drawn, "A fit: the model trained on this scene" if self.fit else "")
+            return sheets.comparison_sheet(bin, drawn, "A scene of the training set" if self.on_training_set else "")
         return None
 
     def verdict(self, before: dict[str, float] | None, after: dict[str, float]) -> str:
         """A run of format 1 has no scores from its start."""
         figures = [] if before is None else [f"{before['psnr_novel']:.2f} dB before"]
         figures += [f"{after['psnr_novel']:.2f} dB after", f"{after['psnr_novel_copy']:.2f} dB for a copy of the input"]
-        mark = " This is a fit: the model trained on these scenes." if self.fit else ""
+        mark = " These scenes are in the training set." if self.on_training_set else ""
         return f"psnr_novel on {after['bins']} val bins: {', '.join(figures)}.{mark}"

@@ -113,8 +113,8 @@ class VggdPipeline(Pipeline):
         load_weights(model, self.reconstructor.network, read_model_config(model))
         trained_on = places.trained_on(model)
         if trained_on is None and ranks.own() == 0:
-            say(f"It is not recorded which scenes {model} was trained on. A score of one will not be marked as a fit.")
-        self.reconstructor.model_config.trained_on = trained_on or TrainingScenes()
+            say(f"It is not recorded which scenes {model} was trained on. Scores of this run will say so.")
+        self.reconstructor.model_config.trained_on = trained_on or TrainingScenes(complete=False)
         self.model.forget_scene()
 
     def note_training_scenes(self) -> None:

@@ -210,7 +210,7 @@ class VggdTrainer(Trainer):
         self.stop_training = self.stop_training or last  # nerfstudio 1.1.5 would count from the resumed step.
         self.pipeline.model.forget_scene()
         logged = {
-            "rate": report.rate,
+            "learning_rate": report.rate,
             "gradient_norm": report.gradient_norm,
             "non_finite_steps": self.learner.non_finite,
             "bad_bins": len(self.bins.bad),
@@ -237,7 +237,7 @@ class VggdTrainer(Trainer):
         scores = self.pipeline.get_average_eval_image_metrics(step=taken)
         if not scores["bins"]:
             return None
-        mark = " (a fit)" if self.pipeline.watch.fit else ""
+        mark = " (training set)" if self.pipeline.watch.on_training_set else ""
         writer.put_dict(f"Eval Images Metrics Dict (all images){mark}", scores, taken)
         return scores
 

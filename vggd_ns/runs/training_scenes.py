@@ -1,7 +1,7 @@
 """Which scenes a model has learned from, so that a score on the training set never passes for a held-out score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from vggd_ns.data.dataset import Dataset
@@ -15,9 +15,8 @@ class TrainingScenes:
     """Those of a run's own data, or of a model folder of format 2."""
     encrypted: list[EncryptedSegments] = field(default_factory=list)
     """One for each training whose model folder this comes from."""
-
-    def __iter__(self):  # noqa: ANN204
-        return iter(self.segments)
+    complete: bool = True
+    """False if training began from a model that has no record."""
 
     def near(self, segment: DriveSegment) -> list[DriveSegment]:
         """The segments that might overlap this one."""
@@ -27,12 +26,13 @@ class TrainingScenes:
         return any(map(segment.overlaps, self.near(segment)))
 
     def with_segments(self, segments: Sequence[DriveSegment]) -> "TrainingScenes":
-        return TrainingScenes(_joined(self.segments, segments), self.encrypted)
+        return replace(self, segments=_joined(self.segments, segments))
 
     @cached_property
     def for_sharing(self) -> "TrainingScenes":
         """With no name, time or distance in the clear."""
-        return TrainingScenes([], [*self.encrypted, EncryptedSegments.of(self.segments)]) if self.segments else self
+        added = [EncryptedSegments.of(self.segments)] if self.segments else []
+        return replace(self, segments=[], encrypted=[*self.encrypted, *added])
 
 
 def all_scenes(dataset: Dataset) -> list[DriveSegment]:

@@ -5,6 +5,8 @@ from typing import Literal
 
 from tyro.conf import Positional
 
+from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
+
 
 def run(
     run: Positional[str],
@@ -18,12 +20,9 @@ def run(
     devices: tuple[str, ...] = (),
     gaussians: Literal["all", "pixel", "volume"] = "all",
     resolution: tuple[int, int] | None = None,
-    version: str | None = None,
     labels: Path | None = None,
-    masks: Path | None = None,
     splits: Path | None = None,
-    cameras: tuple[str, ...] = (),
-    odd_rig: bool = False,
+    source: Unprefixed[DataFlags] = NO_FLAGS,
     trust_code: bool = False,
     overwrite: bool = False,
 ) -> None:
@@ -31,23 +30,19 @@ def run(
 
     Args:
         run: A run, its config.yml, a model folder, a hub id or `bundled`.
-        data: The dataset. By default the run's own.
+        data: The dataset. By default the run's own, with its version, cameras and masks.
         output_path: Also write ns-eval's JSON file here. The results are always kept for `vggd report`.
         render_output_path: A folder for one picture of each bin.
         subset: Score every 14th bin, 2,048 at most, as others who use the benchmark do.
         lidar: Fit each scene to its frame's LiDAR, and score depth on withheld returns. Not the benchmark.
         detail: Add the photos' detail, and score at their own size. Not the benchmark.
-        fit: Score scenes that the model was trained on. The results are marked as a fit.
+        fit: Score scenes that the model was trained on. The results are marked as scores on the training set.
         devices: Share the bins between these, such as cuda:0 cuda:1. By default one GPU, if there is one.
         gaussians: Which of the network's Gaussians to draw.
         resolution: Height and width that the network works at. By default the model's own.
-        version: The dataset's folder of tables, if it has several.
         labels: The --output of `vggd label`, if it was given one.
-        masks: A folder of CHANNEL.png masks of the car's body.
         splits: A splits.json to use instead of the run's or the dataset's own split.
-        cameras: The cameras to use, by name. By default the run's, or all.
-        odd_rig: Accept cameras and motion that no car has.
-        trust_code: Import a backbone that the model folder names.
+        trust_code: Let the model run a backbone, neck or head that it names by import path.
         overwrite: Replace the file at --output-path, and the pictures in --render-output-path.
     """
     from vggd_ns.evaluation.benchmark import Request
@@ -59,18 +54,9 @@ def run(
 
     if output_path is not None:
         refuse_existing(output_path.parent, [output_path.name], overwrite)
-    settings = {
-        "data": data,
-        "resolution": resolution,
-        "version": version,
-        "labels": labels,
-        "masks": masks,
-        "splits": splits,
-        "cameras": cameras,
-        "odd_rig": odd_rig,
-    }
+    settings = {"data": data, "resolution": resolution, "labels": labels, "splits": splits}
     request = Request(subset, gaussians, Stages(lidar=lidar, detail=detail), fit, render_output_path, overwrite)
-    given = {name: value for name, value in settings.items() if value}
+    given = {name: value for name, value in settings.items() if value} | source.settings()
     evaluation = evaluate(run, given, request, devices, trust_code)
     if output_path is not None:
         write_json(output_path, evaluation)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.manifests import Manifest
@@ -22,10 +23,7 @@ def run(
     every: int = 1,
     hold_out: int = 8,
     max_points: int = 1_000_000,
-    cameras: tuple[str, ...] = (),
-    version: str | None = None,
-    masks: Path | None = None,
-    odd_rig: bool = False,
+    source: Unprefixed[DataFlags] = NO_FLAGS,
     device: str | None = None,
     trust_code: bool = False,
     overwrite: bool = False,
@@ -40,12 +38,8 @@ def run(
         every: Take every Nth frame.
         hold_out: One frame in this many is held out for scoring, with all its cameras.
         max_points: The most points in the cloud.
-        cameras: The cameras to use, by name. By default all.
-        version: The dataset's folder of tables, if it has several.
-        masks: A folder of CHANNEL.png masks of the car's body.
-        odd_rig: Take calibration that no ordinary vehicle has.
         device: cpu or cuda:N. By default a GPU, if there is one.
-        trust_code: Let the model run a backbone that it names by import path.
+        trust_code: Let the model run a backbone, neck or head that it names by import path.
         overwrite: Replace an earlier export. Files that you have added or edited are kept.
     """
     if every < 1 or hold_out < 2 or max_points < 1000:
@@ -58,12 +52,11 @@ def run(
         )
     refuse_existing(output, OUTPUTS, overwrite)
 
-    from vggd_ns.data.drives import open_drives
     from vggd_ns.export.handoff import training_commands, write_drive
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.support.files import write_json
 
-    drives = open_drives(data, version=version, masks=masks, cameras=cameras, odd_rig=odd_rig)
+    drives = source.open(data)
     if drives.root.resolve() == output.resolve():
         raise VggdError(f"{output} is the dataset itself. Choose another output.")
     drive = drives.choose(scene)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.outputs import refuse_existing, replacing
@@ -19,12 +20,9 @@ def run(
     no_detail: bool = False,
     budget: int = 2_000_000,
     rig_frame: bool = False,
-    cameras: tuple[str, ...] = (),
-    version: str | None = None,
-    masks: Path | None = None,
     up: tuple[float, float, float] | None = None,
     forward: tuple[float, float, float] | None = None,
-    odd_rig: bool = False,
+    source: Unprefixed[DataFlags] = NO_FLAGS,
     device: str | None = None,
     trust_code: bool = False,
     overwrite: bool = False,
@@ -41,24 +39,19 @@ def run(
         no_detail: Give the network's own Gaussians, at its working size.
         budget: The most Gaussians that detail may give.
         rig_frame: Write the PLY around the cameras, upright for web viewers, and not in the cameras' world.
-        cameras: The cameras to use, by name. By default all.
-        version: The dataset's folder of tables, if it has several.
-        masks: A folder of CHANNEL.png masks of the car's body. For a transforms.json, an image's name is its channel.
         up: A direction X Y Z, not a distance: which way is up in the world, for a rig whose cameras are all pitched.
         forward: A direction X Y Z, not a distance: the car's heading in the world, if no camera or pose gives it.
-        odd_rig: Take calibration that no ordinary vehicle has.
         device: cpu or cuda:N. By default a GPU, if there is one.
-        trust_code: Let the model run a backbone that it names by import path.
+        trust_code: Let the model run a backbone, neck or head that it names by import path.
         overwrite: Replace earlier output.
     """
     refuse_existing(output, OUTPUTS, overwrite)
 
-    from vggd_ns.data.drives import open_drives
     from vggd_ns.export.one_frame import write_scene
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import require_gsplat
 
-    drives = open_drives(data, version=version, masks=masks, cameras=cameras, odd_rig=odd_rig)
+    drives = source.open(data)
     drive = drives.choose(scene)
     if not 0 <= frame < len(drive):
         raise VggdError(f"{drive.name} has the frames 0 to {len(drive) - 1}. Give one as --frame.")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
 from vggd_ns.support.console import say
 
 
@@ -23,10 +24,7 @@ def run(
     no_lidar: bool = False,
     no_detail: bool = False,
     no_neighbours: bool = False,
-    cameras: tuple[str, ...] = (),
-    version: str | None = None,
-    masks: Path | None = None,
-    odd_rig: bool = False,
+    source: Unprefixed[DataFlags] = NO_FLAGS,
     device: str | None = None,
     trust_code: bool = False,
     overwrite: bool = False,
@@ -51,15 +49,10 @@ def run(
         no_lidar: Do not fit the depth to the LiDAR.
         no_detail: Draw the network's own Gaussians instead of the photos' pixels.
         no_neighbours: Draw each frame from its own photos alone, without the frames before and after it.
-        cameras: The recorded cameras to use, by name. By default all.
-        version: The dataset's folder of tables, if it has several.
-        masks: A folder of CHANNEL.png masks of the car's body.
-        odd_rig: Take calibration that no ordinary vehicle has.
         device: cpu or cuda:N. By default a GPU, if there is one, and under torchrun each rank's own.
-        trust_code: Let the model run a backbone that it names by import path.
+        trust_code: Let the model run a backbone, neck or head that it names by import path.
         overwrite: Replace an earlier replay of this version, once the new one is whole. All other files are kept.
     """
-    from vggd_ns.data.drives import open_drives
     from vggd_ns.data.sources.own.rig import read_rig
     from vggd_ns.export.replay.job import plan_for, replay
     from vggd_ns.export.replay.plan import Settings
@@ -80,8 +73,8 @@ def run(
         detail=not no_detail,
         neighbours=not no_neighbours,
     )
-    drives = open_drives(data, version=version, masks=masks, cameras=cameras, odd_rig=odd_rig)
-    mountings = None if rig is None else read_rig(rig, odd_rig)
+    drives = source.open(data)
+    mountings = None if rig is None else read_rig(rig, source.odd_rig)
     plan = plan_for(drives, scene, settings, mountings)
     for note in [*drives.notes, *(mountings.notes if mountings else [])]:
         say(note)
