@@ -113,7 +113,7 @@ _NETWORK_OF_2: Plain = {
     "memory": {"roomy_gigabytes": 30.0, "cuda_graphs": True},
 }
 """What format 2 kept in code."""
-_DATA_OF_2: Plain = {}
+_DATA_OF_2: Plain = {"rig_axes": "cameras"}
 """A stored run keeps its bins."""
 
 

@@ -35,7 +35,7 @@ def run(
     """Label a dataset's images. Depth labels go on after a stop, and ranks share them under torchrun.
 
     Args:
-        kind: masks finds the car's body. metric3d is the paper's depth reference, by Metric3D-v2. disparity is PCC's,
+        kind: masks finds the car's body, for training and the benchmark. metric3d is the paper's depth reference, by Metric3D-v2. disparity is PCC's,
             by Depth Anything V2.
         data: A dataset's folder, or a drives.json.
         output: Where the labels go. By default where training and evaluation find them: masks in the dataset's
@@ -54,9 +54,10 @@ def run(
         device: For depth: cpu or cuda:N. By default a GPU, if there is one; under torchrun, each rank's own.
         dry_run: For depth: only say how many images there are, and how much disk they need.
     """
+    from vggd_ns.support.torchrun import own_device, rank_and_count
+
     config = DataConfig(data, version, cameras=cameras, odd_rig=odd_rig)
-    rank = int(os.environ.get("RANK", "0"))
-    ranks = int(os.environ.get("WORLD_SIZE", "1"))
+    rank, ranks = rank_and_count()
     if kind == "masks":
         for_depth = (split, splits, resolution, model, shard != (0, 1), batch_size != _BATCH_SIZE, float32, device)
         if any(for_depth) or dry_run:
@@ -71,7 +72,6 @@ def run(
 
     from vggd_ns.data.dataset import Dataset
     from vggd_ns.data.labels.depth import Labelling
-    from vggd_ns.support.torchrun import own_device
 
     dataset = Dataset(replace(config, resolution=resolution, splits=splits))
     split = split or ("train" if kind == "metric3d" else "val")
@@ -95,13 +95,15 @@ def _masks(config: DataConfig, output: Path | None, overwrite: bool) -> None:
     from vggd_ns.data.sources.table import open_source
 
     source = open_source(config)
-    own = source.root / "masks"
-    if output is None and not os.access(own if own.exists() else source.root, os.W_OK):
+    default = source.root / "masks"
+    if output is None and not os.access(default if default.exists() else source.root, os.W_OK):
         raise VggdError(f"{source.root} is read-only. Give a folder as --output, and later as --masks.")
-    shares = write_masks(source, output or own, overwrite)
+    shares = write_masks(source, output or default, overwrite)
     for name, share in shares.items():
         say(f"{name}: the body hides {share:.1%}" if share else f"{name}: no body")
     if not shares:
         say("The car does not drive far enough to tell its body from the street, so nothing is masked.")
     use = "" if output is None else " Give the folder as --masks (ns-train: --pipeline.datamanager.masks)."
-    say(f"Wrote model-labelled masks to {output or own}. Look at them; black is hidden, and you may paint more.{use}")
+    say(
+        f"Wrote model-labelled masks to {output or default}. Look at them; black is hidden, and you may paint more.{use}"
+    )
