@@ -76,13 +76,13 @@ def generate(root: Path, scenes: int) -> None:
                     path = f"{'samples' if key else 'sweeps'}/{name}/n015-2018-07-24-11-22-45+0800__{name}__{time}.jpg"
                     if name[:3] != "RAD":
                         os.link(empty, f"{root}/{path}")
-                    own = {"token": token(3, row), "timestamp": time}
+                    fields = {"token": token(3, row), "timestamp": time}
                     place = [410.77878632230204 + 100 * n / count, 1179.4673290964536, 0.0]
-                    poses.write(comma + json.dumps(own | {"rotation": HEADING, "translation": place}))
-                    own |= {"sample_token": token(2, scene * KEY_FRAMES + sample), "ego_pose_token": own["token"]}
-                    own |= {"calibrated_sensor_token": mounting["token"], "fileformat": "jpg", "is_key_frame": key}
-                    own |= {"height": 900, "width": 1600, "filename": path}
-                    files.write(comma + json.dumps(own | {"prev": token(3, row), "next": token(3, row + 1)}))
+                    poses.write(comma + json.dumps(fields | {"rotation": HEADING, "translation": place}))
+                    fields |= {"sample_token": token(2, scene * KEY_FRAMES + sample), "ego_pose_token": fields["token"]}
+                    fields |= {"calibrated_sensor_token": mounting["token"], "fileformat": "jpg", "is_key_frame": key}
+                    fields |= {"height": 900, "width": 1600, "filename": path}
+                    files.write(comma + json.dumps(fields | {"prev": token(3, row), "next": token(3, row + 1)}))
                     row += 1
         files.write("\n]")
         poses.write("\n]")

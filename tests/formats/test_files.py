@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from plyfile import PlyData, PlyElement
 
 from tests.ply import read_ply
 from vggd_ns import Cameras, Gaussians, Reconstructor, open_drives, render
@@ -86,6 +87,74 @@ def test_empty_and_damaged_files(tmp_path, suffix):
         path.write_bytes(content)
         with pytest.raises(VggdError, match=r"scene\..*Copy it again"):
             Gaussians.load(path)
+
+
+def other_ply(path, gaussians, change):
+    """By the 3DGS conventions, after `change` has edited the columns."""
+    parts = {
+        "x y z": gaussians.means,
+        "rot_0 rot_1 rot_2 rot_3": gaussians.quats,
+        "scale_0 scale_1 scale_2": gaussians.scales.log(),
+        "opacity": gaussians.opacities.logit()[:, None],
+        "f_dc_0 f_dc_1 f_dc_2": (gaussians.colors - 0.5) * 2 * np.pi**0.5,
+    }
+    columns = {
+        name: column.numpy().copy() for names, part in parts.items() for name, column in zip(names.split(), part.T)
+    }
+    change(columns)
+    PlyData([PlyElement.describe(np.rec.fromarrays([*columns.values()], names=[*columns]), "vertex")]).write(path)
+    return Gaussians.load(path)
+
+
+@pytest.mark.parametrize(("scales", "opacities"), [(True, True), (True, False), (False, True)])
+def test_activated_values_are_read_as_they_are_and_named(scales, opacities, tmp_path, capsys):
+    truth = scattered()
+
+    def activate(columns):
+        columns.update({f"scale_{axis}": truth.scales[:, axis].numpy() for axis in range(3) if scales})
+        columns.update({"opacity": truth.opacities.numpy()} if opacities else {})
+
+    torch.testing.assert_close(other_ply(tmp_path / "a.ply", truth, activate).tensors, truth.tensors)
+    said = capsys.readouterr().err
+    assert ("logarithms" in said, "logits" in said) == (scales, opacities)
+
+
+def test_large_gaussians_of_one_opacity_come_back(tmp_path):
+    truth = replace(scattered(), scales=torch.full((500, 3), 1.5), opacities=torch.full((500,), 0.6))
+    truth.save(tmp_path / "a.ply")
+    torch.testing.assert_close(Gaussians.load(tmp_path / "a.ply").tensors, truth.tensors)
+    assert b"origin" not in (tmp_path / "a.ply").read_bytes()[:1000]
+
+
+def test_surfels_and_rgb_are_read(tmp_path):
+    truth = scattered()
+
+    def change(columns):
+        del columns["scale_2"]
+        for axis, name in enumerate(("red", "green", "blue")):
+            del columns[f"f_dc_{axis}"]
+            columns[name] = (255 * truth.colors[:, axis]).round().byte().numpy()
+
+    loaded = other_ply(tmp_path / "a.ply", truth, change)
+    torch.testing.assert_close(loaded.scales[:, :2], truth.scales[:, :2])
+    assert loaded.scales[:, 2].max() < 1e-3 and (loaded.colors - truth.colors).abs().max() < 0.002
+
+
+def test_values_that_are_not_finite_cost_their_gaussians(tmp_path, capsys):
+    def change(columns):
+        columns["x"][0], columns["scale_1"][1], columns["f_dc_0"][2], columns["opacity"][3] = (
+            np.nan,
+            np.inf,
+            np.nan,
+            np.inf,
+        )
+
+    loaded = other_ply(tmp_path / "a.ply", scattered(), change)
+    assert (
+        loaded.means.equal(scattered().means[3:]) and loaded.opacities[0] == 1 and "3 of 500" in capsys.readouterr().err
+    )
+    with pytest.raises(VggdError, match="not finite"):
+        other_ply(tmp_path / "a.ply", scattered(), lambda columns: columns["z"].fill(np.nan))
 
 
 def test_other_files_are_refused(tmp_path):

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from vggd_ns.data.labels.store import Maps
 from vggd_ns.data.records import Shot, Sweep
-from vggd_ns.data.sensors import lidar
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.sensors.masks import read_mask
 from vggd_ns.geometry import Cameras, Views
+from vggd_ns.geometry.lidar import visible_returns
 from vggd_ns.geometry.resizing import Placement, rig_aspect
+from vggd_ns.geometry.rotations import invert
 from vggd_ns.support.errors import BadFileError
 
 
@@ -52,7 +53,7 @@ class FrameReader:
         return Cameras.cat([tile.placement.camera(tile.camera) for tile in self._tiles(shots, window)])
 
     def read(self, shots: Sequence[Shot], window: Window, sweep: Sweep | None = None) -> Views:
-        """In the dataset's world. Arithmetic is numpy's: torch would start a team of threads in every worker."""
+        """In the dataset's world. Images go through numpy: torch would start a team of threads in every worker."""
         tiles = self._tiles(shots, window)
         pixels = np.stack([tile.padded(read_image(tile.shot, tile.window).transpose(2, 0, 1)) for tile in tiles])
         images = torch.from_numpy(pixels.astype(np.float32, order="C") / 255)
@@ -81,8 +82,11 @@ def _read_masks(tiles: list[_Tile]) -> Tensor | None:
 def _read_returns(sweep: Sweep | None, tiles: list[_Tile]) -> Float[Tensor, "view height width"]:
     if sweep is None:
         return torch.from_numpy(np.zeros((len(tiles), *tiles[0].placement.size), np.float32))
-    points = sweep.points()
-    return torch.from_numpy(np.stack([tile.padded(lidar.depth_map(points, sweep, tile.camera)) for tile in tiles]))
+    cameras = [tile.camera.transformed(invert(sweep.lidar_to_world)) for tile in tiles]
+    origin = cameras[0].positions[0]  # A sweep may be in map coordinates, which float32 cannot hold.
+    points = torch.from_numpy((sweep.points() - origin.numpy()).astype(np.float32))
+    depths = [visible_returns(points, camera.shifted(-origin))[0][0] for camera in cameras]
+    return torch.stack([tile.placement.padded(depth) for tile, depth in zip(tiles, depths)])
 
 
 def _read_maps(

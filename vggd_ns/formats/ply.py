@@ -88,7 +88,9 @@ def _unactivated(
     """
     if len(scales) < _FEWEST_TO_TELL:
         return scales, opacities
-    in_metres = not (scales < 0).any() and np.nanmedian(scales) < 1 and scales.any()
+    # Metres differ by a large factor between Gaussians, or are small. The logarithms of large Gaussians do neither.
+    low, middle, high = np.nanquantile(scales, [0.05, 0.5, 0.95])
+    in_metres = not (scales < 0).any() and 0 < middle < 1 and (high > 3 * low or middle < 0.15)
     in_unit_range = not ((opacities < 0) | (opacities > 1)).any()
     # One opacity for all, such as 0.6, shows nothing by itself.
     activated = in_unit_range and (in_metres or np.nanmax(opacities) - np.nanmin(opacities) > 0.5)

@@ -56,11 +56,15 @@ def needs_up(cameras: Sequence[Cameras]) -> bool:
     return _ups_cancel(poses) and bool(np.linalg.norm(poses[:, :3, 2].mean(0)) > 0.95)
 
 
-def rig_up(poses: Poses) -> Vector:
-    """The direction at right angles to the images' rows, which pitch does not move. Failing that, the mean up."""
-    rights = poses[:, :3, 0]
+def rig_up(poses: Poses, course: Vector | None = None, prior: float = 0.1) -> Vector:
+    """The direction at right angles to the images' rows, which pitch does not move, and to the way that the car drives.
+
+    Where those leave it open, the cameras' mean up decides, which has the weight `prior`.
+    """
+    level = poses[:, :3, 0]
     mean_up = -poses[:, :3, 1].mean(0)
-    _, directions = np.linalg.eigh(rights.T @ rights / len(rights) - 0.1 * np.outer(mean_up, mean_up))
+    along = 0 if course is None else np.outer(course, course)
+    _, directions = np.linalg.eigh(level.T @ level / len(level) + along - prior * np.outer(mean_up, mean_up))
     return directions[:, 0] if directions[:, 0] @ mean_up >= 0 else -directions[:, 0]
 
 

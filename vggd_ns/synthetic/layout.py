@@ -22,7 +22,7 @@ _PLOTS: dict[Kind, dict[str, float]] = {
 
 
 class Layout(Plan):
-    """The own lane is free of traffic from just behind the origin to `clear` metres ahead."""
+    """The ego lane is free of traffic from just behind the origin to `clear` metres ahead."""
 
     def __init__(self, random: Random, kind: Kind, clear: float, plain: bool = False) -> None:
         super().__init__(random, kind, plain)
@@ -41,12 +41,12 @@ class Layout(Plan):
         gap = self._random.choice([8, 25, 60, 120, 300, 300])
         for lane in range(int(road.lanes)):
             across = road.right + (lane + 0.5) * road.lane
-            own = abs(across - OWN_LANE) < 1
-            turn = math.pi if not own and self._chance(0.5) else 0
+            ego_lane = abs(across - OWN_LANE) < 1
+            turn = math.pi if not ego_lane and self._chance(0.5) else 0
             x = -90 + self._between(0, 2 * gap)
             while x < 120:
                 kind, length = build.choose_vehicle()
-                if not (own and x + length > -5 and x < clear):
+                if not (ego_lane and x + length > -5 and x < clear):
                     build.vehicle(self.site(x + length / 2, across + self._between(-0.2, 0.2), turn), kind, length)
                 x += length + self._between(1.5, 2 * gap)
         if road.crossing < _END:
@@ -103,7 +103,7 @@ class Layout(Plan):
             self._build.rod(site.at(0, 0, -0.3), site.at(0, 0, height + 0.6), 0.3, wood)
             self._build.rod(site.at(0, -1.1, height), site.at(0, 1.1, height), 0.12, wood)
             for left in (-1, 0.3, 1) if previous else ():
-                start, end = (own.at(0, left, height) for own in (previous or site, site))
+                start, end = (post.at(0, left, height) for post in (previous or site, site))
                 sag = ((start[0] + end[0]) / 2, (start[1] + end[1]) / 2, (start[2] + end[2]) / 2 - 0.5)
                 self._build.rod(start, sag, 0.035, (0.02, 0.02, 0.02))
                 self._build.rod(sag, end, 0.035, (0.02, 0.02, 0.02))
@@ -166,8 +166,8 @@ class Layout(Plan):
                 drive = self._beside(side, start + length + gap / 2, edge + 3, math.pi / 2)
                 build.vehicle(drive, *build.choose_vehicle(large=False))
             build.bush(site.moved(between(-6, 6), -garden / 2), between(1.5, 5), between(1.5, 3), between(1, 3.5))
-            for own in self._scatter(side, start, start + length + gap, edge + 2, edge + 35, 260):
-                build.tree(own, between(5, 15))
+            for spot in self._scatter(side, start, start + length + gap, edge + 2, edge + 35, 260):
+                build.tree(spot, between(5, 15))
             start += length + gap
 
     def _park(self, side: int, start: float, end: float, edge: float) -> None:
@@ -227,8 +227,8 @@ class Layout(Plan):
         )
         if self._chance(0.6):
             self._boundary(side, start, end, edge)
-        for own in self._scatter(side, start, end, edge + 1, setback, 120):
-            build.clutter(own)
+        for spot in self._scatter(side, start, end, edge + 1, setback, 120):
+            build.clutter(spot)
         if self._chance(0.3):
             build.hoarding(self._beside(side, between(start, end), edge + 4))
 

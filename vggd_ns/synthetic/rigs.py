@@ -114,4 +114,4 @@ class SyntheticSample:
             self._views(self._car(sign * random.uniform(1, 3), random.triangular(-0.6, 0.6), random.gauss(0, 0.02)))
             for sign in (-1, 1)
         )
-        return Bin("outing", start, context, end)
+        return Bin("synthetic", start, context, end)

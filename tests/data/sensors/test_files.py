@@ -105,6 +105,35 @@ def test_bare_numbers_that_are_not_rows_of_floats_are_refused(change, points, tm
         read_points(tmp_path / "a.bin")
 
 
+def test_a_given_width_is_used_and_a_file_that_contradicts_it_refused(points, tmp_path):
+    alike = np.random.default_rng(0).normal(0, 10, (1000, 4)).astype("<f4")  # Nothing here shows a width.
+    alike.tofile(tmp_path / "a.bin")
+    assert np.array_equal(read_points(tmp_path / "a.bin", columns=4), alike[:, :3])
+    np.pad(points[:840], ((0, 0), (0, 2))).astype("<f4").tofile(tmp_path / "a.bin")
+    with pytest.raises(VggdError, match="should have 4 columns"):
+        read_points(tmp_path / "a.bin", columns=4)
+
+
+@pytest.mark.parametrize(
+    "lens",
+    [Lens(False, (-0.2, 0.05, 0.0, 0.02), (0.002, -0.001)), Lens(True, (0.05, -0.02, 0.01, 0.0))],
+    ids=["nerfstudio's k4", "fisheye"],
+)
+def test_a_lens_follows_its_formula_and_is_inverted(lens):
+    camera = Cameras([[400, 0, 300], [0, 400, 200], [0, 0, 1]], np.eye(4), 400, 600)
+    sources = np.vstack([lens.sources(camera, slice(0, 128)), lens.sources(camera, slice(128, None))])
+    x, y = (500.5 - 300) / 400, (350.5 - 200) / 400
+    radius = np.hypot(x, y)
+    angle = np.arctan(radius) if lens.fisheye else radius
+    factor = angle / radius * (1 + sum(k * angle ** (2 * n) for n, k in enumerate(lens.radial, 1)))
+    p1, p2 = lens.tangential
+    assert sources[350, 500, 0] == pytest.approx(
+        299.5 + 400 * (x * factor + 2 * p1 * x * y + p2 * (radius**2 + 2 * x * x))
+    )
+    back = cv2.remap(lens.origins(camera), sources[..., 0], sources[..., 1], cv2.INTER_LINEAR)
+    assert np.abs(back - np.dstack(np.meshgrid(np.arange(600), np.arange(400))))[5:-5, 5:-5].max() < 0.1
+
+
 def test_arrays_either_way_round_and_ply_are_read(points, tmp_path):
     named = np.rec.fromarrays([points[:, 0], *points.T], names="t,x,y,z")
     for array in (points, points.T, np.vstack([points.T, np.ones(len(points))]), named):

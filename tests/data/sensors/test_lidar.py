@@ -4,11 +4,17 @@ from nuscenes.nuscenes import NuScenes
 from nuscenes.utils.data_classes import LidarPointCloud
 
 from tests.tiny import open_data
-from vggd_ns.data.sensors import lidar
+from vggd_ns.data.reader import FrameReader
 from vggd_ns.data.sensors.clouds import read_points
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.support.errors import BadFileError
 from vggd_ns.synthetic import Street
+
+
+def project(frame, camera):
+    (pixels,), (z,) = (part.numpy() for part in camera.project(frame.points))
+    seen = (z > 1) & (pixels >= 0).all(1) & (pixels < camera.size[::-1]).all(1)
+    return pixels[seen], z[seen]
 
 
 @pytest.mark.parametrize("source", ["nuscenes", "street"])
@@ -24,7 +30,7 @@ def test_projection_agrees_with_the_devkit(source, request):
     assert np.array_equal(points, LidarPointCloud.from_file(str(frame.sweep.path)).points[:3].T)
     for shot in frame.shots:
         theirs, depth, _ = devkit.explorer.map_pointcloud_to_image(tokens["LIDAR_TOP"], tokens[shot.channel])
-        pixels, z = lidar.project(points, frame.sweep, shot.camera)
+        pixels, z = project(frame, shot.camera)
         gaps = np.linalg.norm(theirs[:2].T[:, None] + 0.5 - pixels, axis=-1)
         assert len(depth) > 0.9 * len(z) > 900 and gaps.min(1).max() < 0.1  # The devkit rounds to float32.
         assert np.median(np.abs(z[gaps.argmin(1)] - depth)) < 1e-3
@@ -33,16 +39,16 @@ def test_projection_agrees_with_the_devkit(source, request):
 def test_hidden_returns_are_dropped_and_the_rest_are_true(street):
     drives, hidden, visible = open_data(street).source, [], []
     for frame in map(drives.frame, drives.scenes["street-0"][::3]):
-        points = read_points(frame.sweep.path)
-        for camera in (shot.camera.resized(224, 400) for shot in frame.shots):
-            (pixels, z), truth = lidar.project(points, frame.sweep, camera), Street(0).see(camera)[1]
+        views = FrameReader(lidar=True).read(frame.shots, Window((224, 400)), frame.sweep)
+        for camera, depth in zip(map(views.cameras.__getitem__, range(6)), views.lidar.numpy()):
+            (pixels, z), truth = project(frame, camera), Street(0).see(camera)[1]
             columns, rows = pixels.astype(int).T
-            kept, excess = (
-                np.isclose(lidar.depth_map(points, frame.sweep, camera)[rows, columns], z),
+            valid, excess = (
+                np.isclose(depth[rows, columns], z),
                 z / truth[rows, columns],
             )
-            hidden += kept[excess > 1.5].tolist()
-            visible += kept[np.abs(excess - 1) < 0.05].tolist()
+            hidden += valid[excess > 1.5].tolist()
+            visible += valid[np.abs(excess - 1) < 0.05].tolist()
     assert len(hidden) > 300 and np.mean(hidden) < 0.4 and np.mean(visible) > 0.98
     assert len(visible) > 10 * len(hidden)
 

@@ -141,10 +141,10 @@ def test_argoverses_upright_camera_is_fitted_unstretched(written):
     assert abs(views.cameras.focal[0, 0] / views.cameras.focal[0, 1] - 1) < 0.02
     frame = dataset.source.val.frames_of(0)[1]
     colors, depth = TRIP.street.see(frame.read((36, 64)).cameras[0])
-    kept = views.masks[0].numpy()
+    valid = views.masks[0].numpy()
     returns = views.lidar[0].numpy()
-    assert np.abs(255 * views.images[0].permute(1, 2, 0).numpy() - colors)[kept].mean() < 8
-    assert np.median(np.abs(returns / depth - 1)[returns > 0]) < 0.05 and not returns[~kept].any()
+    assert np.abs(255 * views.images[0].permute(1, 2, 0).numpy() - colors)[valid].mean() < 8
+    assert np.median(np.abs(returns / depth - 1)[returns > 0]) < 0.05 and not returns[~valid].any()
 
 
 def test_between_argoverses_sweeps_boxes_move_on_and_the_nearest_sweep_serves(written):

@@ -76,6 +76,14 @@ def test_it_trains_on_the_releases_metric3d_with_confidence_clamped(folder, tiny
     assert Reconstructor.load(run).model_config.depth_reference == "metric3d"
 
 
+def test_the_small_subset_opens_without_bin_lists(folder, tmp_path):
+    whole = open_data(folder / "release").source
+    release = shutil.copytree(folder / "release", tmp_path / "release", ignore=shutil.ignore_patterns("bins_*.json"))
+    dataset = open_data(release)
+    assert dataset.source.val.bin_names == [*whole.train.bin_names, *whole.val.bin_names]
+    assert len(dataset.for_scoring().load(0).target) == 18 and "without its val list" in dataset.source.bin_source
+
+
 def test_a_pickle_cannot_run_code(folder, tmp_path):
     class Trap:
         def __reduce__(self):

@@ -4,36 +4,29 @@ from json import dumps
 from pathlib import Path
 from typing import Literal
 
-from vggd_ns.data.config import DataConfig
+from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
 from vggd_ns.support.errors import VggdError
 
 
 def run(
     data: Path,
-    version: str | None = None,
+    flags: Unprefixed[DataFlags] = NO_FLAGS,
     json: bool = False,
     sheet: Path | None = None,
     split: Literal["train", "val"] = "train",
     bin: int = 0,
-    cameras: tuple[str, ...] = (),
-    masks: Path | None = None,
     splits: Path | None = None,
-    odd_rig: bool = False,
     overwrite: bool = False,
 ) -> None:
     """Say what a dataset holds, and what is left out.
 
     Args:
         data: The dataset's folder, or a drives.json.
-        version: Its folder of tables, if it has several.
         json: Print JSON.
         sheet: Draw one bin into this PNG file, with its LiDAR returns and its masks, to check them.
         split: The split of that bin.
         bin: Its number.
-        cameras: The cameras to use, by name. By default all.
-        masks: A folder of CHANNEL.png masks of the car's body.
         splits: A splits.json to use instead of the dataset's own split.
-        odd_rig: Take the calibration as it is, though no ordinary vehicle would have it.
         overwrite: Replace an earlier sheet.
     """
     from vggd_ns.data.dataset import Dataset
@@ -45,9 +38,9 @@ def run(
         if sheet.suffix.lower() not in (".png", ".jpg"):
             raise VggdError("Give a --sheet that ends in .png or .jpg.")
         refuse_existing(sheet.parent, [sheet.name], overwrite)
-    dataset = Dataset(DataConfig(data, version, masks=masks, splits=splits, cameras=cameras, odd_rig=odd_rig))
+    dataset = Dataset(flags.config(data, splits=splits))
     source = dataset.source
-    unmasked = cameras_without_masks(source)
+    unmasked = cameras_without_masks(source) if dataset.config.find_masks else []
     source.notes += damaged_files(source.drives)
     if json:
         counts = {
@@ -76,7 +69,7 @@ def run(
     if sheet is not None:
         from vggd_ns.pictures import sheets
 
-        bins = dataset.for_scoring(split)
+        bins = Dataset(dataset.config, benchmark=False).for_scoring(split)
         if not 0 <= bin < len(bins):
             raise VggdError(f"Give a --bin from 0 to {len(bins) - 1}.")
         sheets.save(sheets.lidar_sheet(bins.load(bin)), sheet)

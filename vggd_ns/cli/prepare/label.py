@@ -7,6 +7,7 @@ from typing import Literal
 
 from tyro.conf import Positional
 
+from vggd_ns.cli.flags import NO_FLAGS, SourceFlags, Unprefixed
 from vggd_ns.data.config import DataConfig
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
@@ -18,9 +19,7 @@ def run(
     kind: Positional[Literal["masks", "metric3d", "disparity"]],
     data: Path,
     output: Path | None = None,
-    version: str | None = None,
-    cameras: tuple[str, ...] = (),
-    odd_rig: bool = False,
+    flags: Unprefixed[SourceFlags] = NO_FLAGS,
     overwrite: bool = False,
     split: Literal["train", "val", "all"] | None = None,
     splits: Path | None = None,
@@ -35,14 +34,11 @@ def run(
     """Label a dataset's images. Depth labels go on after a stop, and ranks share them under torchrun.
 
     Args:
-        kind: masks finds the car's body, for training and the benchmark. metric3d is the paper's depth reference, by Metric3D-v2. disparity is PCC's,
-            by Depth Anything V2.
+        kind: masks finds the car's body, for training and the benchmark. metric3d is the paper's depth reference, by
+            Metric3D-v2. disparity is PCC's, by Depth Anything V2.
         data: A dataset's folder, or a drives.json.
         output: Where the labels go. By default where training and evaluation find them: masks in the dataset's
             `masks` folder, and depth under VGGD_HOME.
-        version: The dataset's folder of tables, if it has several.
-        cameras: The cameras to label, by name. By default all.
-        odd_rig: Take the calibration as it is, though no ordinary vehicle would have it.
         overwrite: Replace earlier masks.
         split: For depth: by default train for metric3d, and val for disparity.
         splits: For depth: a splits.json to use instead of the dataset's own split.
@@ -56,7 +52,7 @@ def run(
     """
     from vggd_ns.support.torchrun import own_device, rank_and_count
 
-    config = DataConfig(data, version, cameras=cameras, odd_rig=odd_rig)
+    config = flags.config(data)
     rank, ranks = rank_and_count()
     if kind == "masks":
         for_depth = (split, splits, resolution, model, shard != (0, 1), batch_size != _BATCH_SIZE, float32, device)
@@ -98,12 +94,11 @@ def _masks(config: DataConfig, output: Path | None, overwrite: bool) -> None:
     default = source.root / "masks"
     if output is None and not os.access(default if default.exists() else source.root, os.W_OK):
         raise VggdError(f"{source.root} is read-only. Give a folder as --output, and later as --masks.")
-    shares = write_masks(source, output or default, overwrite)
+    folder = output or default
+    shares = write_masks(source, folder, overwrite)
     for name, share in shares.items():
         say(f"{name}: the body hides {share:.1%}" if share else f"{name}: no body")
     if not shares:
         say("The car does not drive far enough to tell its body from the street, so nothing is masked.")
     use = "" if output is None else " Give the folder as --masks (ns-train: --pipeline.datamanager.masks)."
-    say(
-        f"Wrote model-labelled masks to {output or default}. Look at them; black is hidden, and you may paint more.{use}"
-    )
+    say(f"Wrote model-labelled masks to {folder}. Look at them; black is hidden, and you may paint more.{use}")

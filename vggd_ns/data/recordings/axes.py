@@ -37,12 +37,11 @@ def car_axes(names: Sequence[str], poses: Poses, course: Vector | None = None) -
 
     `poses` are the cameras' at one moment. Their order does not matter.
     """
-    up = rig_up(poses)
+    up = rig_up(poses, course, prior=0.01)
     named = _forward_by_names(names, poses, up)
     if course is not None:
-        forward = -course if named is not None and named @ course < 0 else course  # It reverses.
-        level = up - (up @ forward) * forward  # Cameras that all look one way show their pitch only by their course.
-        return CarAxes(forward, level / np.linalg.norm(level) if np.linalg.norm(level) > 0.1 else up)
+        reverses = named is not None and named @ course < 0
+        return CarAxes(-course if reverses else course, up)
     if not z_is_up(poses):
         return CarAxes(named, up)
     if _in_a_cars_frame(poses) and (named is None or named[0] > _ALIGNED * np.linalg.norm(named[:2])):
