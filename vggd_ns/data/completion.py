@@ -11,6 +11,7 @@ from vggd_ns.data.labels.found import FoundBodies
 from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.records import Sweep
 from vggd_ns.data.sources.table import Source
+from vggd_ns.geometry.paths import FACING_FORWARD
 from vggd_ns.geometry.rotations import invert, transformed_points
 
 
@@ -28,21 +29,23 @@ def _completed(drive: Drive, bodies: FoundBodies | None) -> Drive:
             shots = [replace(shot, find_body=partial(bodies.of, drive.name, shot.channel)) for shot in frame.shots]
             frame = replace(frame, shots=shots)
         if frame.sweep is not None and not frame.sweep.on_car:
-            frame = replace(frame, sweep=_relative_to_rig(frame.sweep, frame))
+            frame = replace(frame, sweep=_relative_to_camera(frame.sweep, frame))
         return frame if drive.heights is None else frame.lifted(float(drive.heights[number]))
 
     lifts = 0 if drive.heights is None else np.outer(drive.heights, [0, 0, 1])
     return replace(drive, positions=drive.positions + lifts, frame=frame)
 
 
-def _relative_to_rig(sweep: Sweep, frame: Frame) -> Sweep:
-    """The same returns from the cameras' middle, so that float32 can hold them."""
-    rig_to_world = frame.rig_frame().rig_to_world
-    to_rig = invert(rig_to_world) @ sweep.lidar_to_world
+def _relative_to_camera(sweep: Sweep, frame: Frame) -> Sweep:
+    """The same returns from the first camera's place, with x forward and z up, so that float32 can hold them."""
+    origin = frame.shots[0].camera.camera_to_world[0] @ invert(FACING_FORWARD)
+    if frame.ego_to_world is not None:
+        origin[:3, :3] = frame.ego_to_world[:3, :3]
+    to_origin = invert(origin) @ sweep.lidar_to_world
     return replace(
         sweep,
-        lidar_to_world=rig_to_world,
+        lidar_to_world=origin,
         ego_to_world=frame.ego_to_world,
-        read=lambda path: transformed_points(to_rig, torch.tensor(sweep.read(path), dtype=torch.float64)).numpy(),
+        read=lambda path: transformed_points(to_origin, torch.tensor(sweep.read(path), dtype=torch.float64)).numpy(),
         on_car=True,
     )

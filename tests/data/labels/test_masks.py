@@ -63,6 +63,17 @@ def test_a_users_mask_wins_and_other_photos_are_looked_at_anew(copy):
     assert open_drives(copy)["drive-0"][0].masks[0].sum() == 30 * 128
 
 
+def test_a_found_mask_is_undistorted_as_its_photo_is(copy):
+    scenes = json.loads(copy.read_text())
+    for frame in scenes["drive-0"]:
+        frame["cameras"]["front"]["distortion"] = [-0.15, 0, 0, 0]
+    copy.write_text(json.dumps(scenes))
+    mask = open_drives(copy)["drive-0"][0].masks[0]
+    (copy.parent / "masks").mkdir()
+    Image.fromarray(~BONNET).save(copy.parent / "masks" / "front.png")
+    assert overlap(~mask.numpy(), ~open_drives(copy)["drive-0"][0].masks[0].numpy()) > 0.85
+
+
 def test_a_standing_car_has_the_body_of_its_other_drives(copy):
     driving = json.loads(copy.read_text())["drive-0"]
     waiting = [driving[0] | {"time": number / 10} for number in range(5)]

@@ -145,4 +145,4 @@ def _without_vehicles(body: Mask, frame: Frame, view: int) -> Mask:
     count, regions = cv2.connectedComponents(body.astype(np.uint8))
     hit = np.append(regions, 0)[pixels] * (depth > 2)
     standing = np.bincount(hit, drop < road - 0.5, count)
-    return body & ~((standing > 20) & (standing > np.bincount(hit, minlength=count) / 2))[regions]
+    return body & ~((standing > 20) & (standing > np.bincount(hit, minlength=count) / 2))[regions.astype(int)]

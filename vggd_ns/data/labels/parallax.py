@@ -29,8 +29,8 @@ def body_evidence(photos: list[Map], cameras: list[Cameras], up: Vector, height:
     so it tells only while the car turns. Plain surfaces, and edges along the way of travel, give 0.
     """
     features = [_high_pass(photo) for photo in photos]
-    forward = _one_way(*features, *cameras, up, height)
-    backward = _one_way(*features[::-1], *cameras[::-1], up, height)
+    forward = _one_way(features, cameras, up, height)
+    backward = _one_way(features[::-1], cameras[::-1], up, height)
     least, most = np.nan_to_num([np.fmin(forward, backward), np.fmax(forward, backward)])
     # The road beside the body is occluded in one of the two directions, so one good match shows that it is street.
     return np.where(least < -0.02, least, (least + most) / 2)
@@ -42,8 +42,9 @@ def _high_pass(photo: Map) -> Map:
     return cv2.GaussianBlur(log, (0, 0), 0.7) - cv2.GaussianBlur(log, (0, 0), 2)
 
 
-def _one_way(reference: Map, source: Map, camera: Cameras, source_camera: Cameras, up: Vector, height: float) -> Map:
-    """NaN where the road leaves the source photo."""
+def _one_way(features: list[Map], cameras: list[Cameras], up: Vector, height: float) -> Map:
+    """NaN where the road leaves the second photo."""
+    (reference, source), (camera, source_camera) = features, cameras
     intrinsics = camera.intrinsics[0].numpy() - [[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]]
     to_source = (source_camera.world_to_camera[0] @ camera.camera_to_world[0]).numpy()
     down = -up @ camera.rotations[0].numpy()
