@@ -94,12 +94,15 @@ def _unactivated(
     in_unit_range = not ((opacities < 0) | (opacities > 1)).any()
     # One opacity for all, such as 0.6, shows nothing by itself.
     activated = in_unit_range and (in_metres or np.nanmax(opacities) - np.nanmin(opacities) > 0.5)
+    if in_metres or activated:
+        found = ["scales in metres, not logarithms"] * bool(in_metres) + ["opacities in 0..1, not logits"] * bool(
+            activated
+        )
+        say(f"{path} holds {', and '.join(found)}, as their range shows. They are read as they are.")
     with np.errstate(divide="ignore"):
         if in_metres:
-            say(f"The scales of {path} are all positive, so they are read as metres and not as logarithms.")
             scales = np.log(scales)
         if activated:
-            say(f"The opacities of {path} all lie within 0..1, so they are read as they are and not as logits.")
             opacities = np.log(opacities) - np.log1p(-opacities)
     return scales, opacities
 
