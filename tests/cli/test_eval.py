@@ -7,6 +7,12 @@ import pytest
 from tests.tiny import ns_eval, scores_of, vggd
 from vggd_ns.support.files import home
 
+RELEASED_SCORES = {
+    **{"psnr": 20.368, "ssim": 0.76582, "lpips": 0.18375, "psnr_novel": 18.246, "psnr_novel_copy": 13.847},
+    **{"depth_absrel": 0.16731, "depth_delta1": 0.75028, "bins": 4},
+}
+"""What release 0.2.0 gave the bundled model on KITTI's subset, at 48 x 160."""
+
 
 def test_vggd_eval_equals_ns_eval_on_one_device_or_two(own_run, tmp_path):
     expected = ns_eval(own_run, tmp_path / "ns.json")
@@ -23,21 +29,21 @@ def test_stages_are_said_in_the_results_and_kept_apart_in_a_report(own_run, tmp_
     vggd(*command, tmp_path / "staged.json", "--lidar", "--detail")
     assert "with LiDAR, with detail" in capsys.readouterr().out
     plain, staged = (json.loads((tmp_path / f"{name}.json").read_text())["results"] for name in ("plain", "staged"))
-    assert [(results["measured"]["lidar"], results["measured"]["detail"]) for results in (plain, staged)] == [
-        (0, 0),
-        (1, 1),
-    ]
+    assert [(run["measured"]["lidar"], run["measured"]["detail"]) for run in (plain, staged)] == [(0, 0), (1, 1)]
     assert staged["depth_absrel"] < plain["depth_absrel"] and staged["measured"]["cameras"] == ["CAM_FRONT"]
     vggd("report", own_run)
     report = capsys.readouterr().out
     assert "They differ in: lidar, detail." in report and "(with LiDAR, with detail) |" in report
 
 
-def test_the_bundled_model_is_scored_and_reported_without_writing_into_the_package(real_data, capsys):
+def test_the_bundled_model_is_scored_and_reported_without_writing_into_the_package(real_data, tmp_path, capsys):
     folder = Path(str(files("vggd_ns.runs"))) / "bundled"
     before = set(folder.rglob("*"))
-    vggd("eval", "bundled", "--data", real_data / "kitti", "--subset", "--resolution", 24, 80)
+    flags = ("--subset", "--resolution", 48, 160, "--output-path", tmp_path / "scores.json")
+    vggd("eval", "bundled", "--data", real_data / "kitti", *flags)
     assert set(folder.rglob("*")) == before and [*home().glob("eval/*/*/scores.json")]
+    results = json.loads((tmp_path / "scores.json").read_text())["results"]
+    assert {name: results[name] for name in RELEASED_SCORES} == pytest.approx(RELEASED_SCORES, rel=4e-3)
     capsys.readouterr()
     vggd("report", "bundled")
-    assert "| bundled |" in capsys.readouterr().out
+    assert f"| bundled | {results['psnr']:.2f} |" in capsys.readouterr().out

@@ -76,6 +76,21 @@ def test_a_replay_of_an_earlier_release_loses_nothing(format, versions, tiny_din
     assert bool([*output.glob("*/*/street-1*")]) == (format == 1)
 
 
+def test_a_cut_sweep_is_named_and_never_copied(replay, own_street, tmp_path, capsys):
+    sweep = min(own_street.glob("samples/LIDAR_TOP/street-0*"))
+    sweep.write_bytes(sweep.read_bytes()[:2000])
+    replay(own_street, tmp_path, "--scene", "street-0", "--no-lidar")
+    assert sweep.name in capsys.readouterr().err and is_whole(tmp_path, "v1.0-mini")
+    assert [path.name != sweep.name for path in tmp_path.glob("samples/LIDAR_TOP/*")] == [True]
+
+
+def test_nuscenes_keeps_its_mountings_and_its_poses_without_height(replay, real_data, tmp_path):
+    replay(real_data / "nuscenes", tmp_path)
+    old, new = (NuScenes("v1.0-mini", str(root), verbose=False) for root in (real_data / "nuscenes", tmp_path))
+    for table in ("calibrated_sensor", "ego_pose"):
+        assert all(row["translation"] == old.get(table, row["token"])["translation"] for row in getattr(new, table))
+
+
 def move_the_lidar(root):
     def raise_it(rows):
         for row in rows:

@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import fields
 
 import pytest
 import torch
@@ -7,8 +8,9 @@ import torch
 from tests.runs.stored import unpack
 from tests.tiny import ns_eval, vggd
 from vggd_ns import Reconstructor, VggdError
+from vggd_ns.network.neck import NeckConfig
 from vggd_ns.runs import checkpoints, migrations
-from vggd_ns.runs.model_folder import read_model_config
+from vggd_ns.runs.model_folder import find_model, read_model_config
 from vggd_ns.runs.plain import to_plain
 from vggd_ns.training.overrides import flat_settings
 
@@ -26,6 +28,12 @@ def test_a_migrated_model_leaves_no_network_setting_to_a_default(format, tmp_pat
     migrated = migrations.MODEL_CONFIG.upgraded(json.loads((model / "config.json").read_text()), model)
     network = read_model_config(model).network
     assert migrated["network"] == to_plain(network) and len(flat_settings(network)) > 40
+
+
+def test_the_bundled_model_leaves_no_network_setting_to_a_default():
+    stored = json.loads((find_model("bundled") / "config.json").read_text())
+    assert stored["network"] == to_plain(read_model_config(find_model("bundled")).network)
+    assert stored["network"]["neck"].keys() == {field.name for field in fields(NeckConfig)}
 
 
 def test_every_file_of_a_later_release_is_refused(own_run, tmp_path):

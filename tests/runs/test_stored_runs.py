@@ -37,6 +37,12 @@ def test_it_scores_the_same_in_both_commands(stored, tmp_path):
     assert_scores(json.loads((tmp_path / "own.json").read_text())["results"], stored, "scores")
 
 
+def test_it_scores_its_bonnet_with_lidar_too(tiny_dino, tmp_path, monkeypatch):
+    stored = unpack(tmp_path / "stored", tiny_dino, monkeypatch, format=2)
+    vggd("eval", stored / "run", "--lidar", "--subset", "--output-path", tmp_path / "scores.json")
+    assert not json.loads((tmp_path / "scores.json").read_text())["results"]["measured"]["finds_masks"]
+
+
 def test_it_resumes_to_the_same_weights(stored, format, tmp_path):
     before = {name: value.clone() for name, value in weights_of(stored / "run").items()}
     labels = ("--pipeline.datamanager.labels", stored / "labels") if format == 1 else ()

@@ -42,6 +42,14 @@ class DataFlags(SourceFlags):
 
     masks: Path | None = None
     """A folder of CHANNEL.png masks of the car's body. For a transforms.json, an image's name is its channel."""
+    no_find_masks: bool = False
+    """Do not look for the car's body in cameras that have no mask."""
+
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings()
+        if settings.pop("no_find_masks", False):
+            settings["find_masks"] = False
+        return settings
 
     def open(self, data: Path) -> "Drives":
         from vggd_ns.data.drives import open_drives

@@ -90,6 +90,7 @@ class Benchmark:
             "lidar": request.stages.lidar,
             "detail": request.stages.detail,
             "masks": list(dataset.masks),
+            "finds_masks": dataset.finds_masks,
             "pcc_reference": dataset.disparity and dataset.disparity.description,
             "precision": str(network.config.dtype(network.device)).removeprefix("torch."),
             "notes": dataset.source.notes,
@@ -209,7 +210,14 @@ class Benchmark:
         names = [self.bins.split.bin_names[number] for number in numbers]
         scenes = [(segment.identity, segment.first, segment.last) for segment in dataset.seen("val")]
         masks = {name: digest(path.read_bytes()) for name, path in dataset.masks.items()}
-        return digest(dataset.source.version, scenes, names, dataset.config.bin_length, masks)[:12]
+        found = ["with found masks"] if self._has_found_masks(numbers) else []
+        return digest(dataset.source.version, scenes, names, dataset.config.bin_length, masks, *found)[:12]
+
+    def _has_found_masks(self, numbers: Sequence[int]) -> bool:
+        """Whether the car's body was found, and so left unscored, in any of these bins' scenes."""
+        one_of_each_scene = {self.bins.split.bin_scenes[number]: number for number in numbers}.values()
+        shots = (shot for number in one_of_each_scene for shot in self.bins.split.frames_of(number)[1].shots)
+        return any(shot.mask_path is None and shot.find_body and shot.find_body() is not None for shot in shots)
 
     def _write_examples(self, scores: dict[int, BinScore]) -> None:
         ranked = sorted(scores, key=lambda number: scores[number].values["psnr_novel"], reverse=True)

@@ -35,7 +35,7 @@ class _Job:
     def open_on(self, device: torch.device) -> Benchmark:
         require_gsplat(device)
         network, config, step = load_model(self.model, device, self.trust_code)
-        dataset = Dataset(self.data)
+        dataset = Dataset(self.data, benchmark=self.request.stages == NETWORK_ALONE)
         config = replace(config, resolution=dataset.size, image_aspect=dataset.aspect, trained_on=self.trained_on)
         return Benchmark(Reconstructor(network, config), dataset, run_of(self.model) or self.model, step, self.request)
 

@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from vggd_ns.data.frames import Drive, Frame
+from vggd_ns.data.sensors.damage import check_image
 from vggd_ns.data.sensors.images import open_image
 from vggd_ns.export.cloud import Cloud
 from vggd_ns.formats.ply import write_points
@@ -27,7 +28,6 @@ _NEAR_PLANE = 0.5
 """Metres. Nothing nearer to a car's camera is part of the scene."""
 _NERFACTO_NEAR, _SPLATFACTO_NEAR = 0.05, 0.01
 """nerfstudio's near planes, in its own units. Splatfacto's is fixed."""
-_CHECKED_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,8 @@ def write_drive(
     for number in progress(numbers, "Exporting"):
         try:
             frame = drive[number]
-            _ = frame.reduced(_CHECKED_SIDE).images  # A photo that is copied would not be decoded otherwise.
+            for shot in frame.shots:
+                check_image(shot.path)
             if number not in held_out:
                 cloud.add(frame)
             (val if number in held_out else train).extend(_write_frame(frame, number, world, folder))

@@ -9,6 +9,7 @@ import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipelineConfig
 from tyro.conf import Suppress
 
+from vggd_ns.data.dataset import Dataset
 from vggd_ns.evaluation.benchmark import Benchmark, Request
 from vggd_ns.evaluation.watch import Watch
 from vggd_ns.metrics.perceptual import Lpips
@@ -70,7 +71,8 @@ class VggdPipeline(Pipeline):
         self.reconstructor = Reconstructor(network, model_config)
         is_training = test_mode == "val"
         options = DisplayOptions.from_environment(detail=not is_training)
-        state = ViewerState(self.reconstructor, sequences_of_bins(dataset), options)
+        shown = dataset if is_training else Dataset(config.datamanager, benchmark=False)
+        state = ViewerState(self.reconstructor, sequences_of_bins(shown), options)
         self._model = config.model.setup(stage=state, dataset=dataset, exports=config.run_folder / "exports")
 
     @property

@@ -113,13 +113,15 @@ _NETWORK_OF_2: Plain = {
     "memory": {"roomy_gigabytes": 30.0, "cuda_graphs": True},
 }
 """What format 2 kept in code."""
-_DATA_OF_2: Plain = {"rig_axes": "cameras"}
-"""A stored run keeps its bins."""
+_DATA_OF_2: Plain = {"rig_axes": "cameras", "find_masks": False}
+"""A stored run keeps its rig frames, and the pixels that it scores."""
 
 
 def _training_scenes_to_3(stored: Plain) -> Plain:
     segments = stored["trained_on"]
-    return stored | {"trained_on": None if segments is None else {"segments": segments, "encrypted": []}}
+    return stored | {
+        "trained_on": None if segments is None else {"segments": segments, "encrypted": [], "complete": True}
+    }
 
 
 def _model_config_to_3(config: Plain) -> Plain:

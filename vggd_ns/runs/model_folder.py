@@ -47,10 +47,6 @@ class ModelConfig:
     trained_on: TrainingScenes | None = None
     """The scenes that it, and the model that it started from, learned from. Format 1 did not record them."""
 
-    def __post_init__(self) -> None:
-        if isinstance(self.trained_on, list):
-            self.trained_on = TrainingScenes(self.trained_on)
-
     def was_trained_on(self, segments: Sequence[DriveSegment]) -> list[str]:
         """The names of those that share frames with a training scene."""
         return [segment.name for segment in segments if self.trained_on and self.trained_on.include(segment)]

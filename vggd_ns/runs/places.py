@@ -16,6 +16,8 @@ from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 
 _OF_ONE_DATASET = ("splits", "masks", "labels", "cameras")
+_SET_BY_MIGRATIONS = ("lone_scene", "rig_axes", "find_masks")
+"""They keep an older run's scores on its own data as they were."""
 
 
 def relocate(data: DataConfig, run: Path, given: Collection[str] = ()) -> None:
@@ -97,8 +99,7 @@ def carry_over(data: DataConfig, run: Path, given: Collection[str]) -> None:
         _find_copied_files(data, run, read_record(run), given)
         return
     defaults = DataConfig()
-    if "lone_scene" not in given:
-        data.lone_scene = defaults.lone_scene
+    vars(data).update({name: getattr(defaults, name) for name in _SET_BY_MIGRATIONS if name not in given})
     left = [name for name in _OF_ONE_DATASET if name not in given and getattr(data, name) != getattr(defaults, name)]
     if left:
         say(f"{data.data} is not the run's own data, so it does not get the run's {', '.join(left)}.")

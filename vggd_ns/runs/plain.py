@@ -1,6 +1,7 @@
 """Settings to and from plain data: dicts, lists, text and numbers."""
 
 from collections.abc import Iterator
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +14,9 @@ Plain = dict[str, Any]
 
 
 def to_plain(settings: object) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(settings, enc_hook=str))
+    """With every field: msgspec alone would leave out those that `from_plain` left at their defaults."""
+    whole = asdict(settings) if is_dataclass(settings) and not isinstance(settings, type) else settings
+    return msgspec.json.decode(msgspec.json.encode(whole, enc_hook=str))
 
 
 def from_plain(content: Plain, kind: type[T], source: object) -> T:

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import torch
 
+from vggd_ns.data.sensors.damage import check_cloud
 from vggd_ns.data.sources.nuscenes.rows import read_rows
 from vggd_ns.data.sources.nuscenes.writer import (
     TABLES,
@@ -26,6 +27,7 @@ from vggd_ns.export.replay.frames import Written
 from vggd_ns.export.replay.plan import Plan, Target, is_in_the_layout
 from vggd_ns.geometry.rotations import invert, quaternion_to_matrix, rigid
 from vggd_ns.support.console import progress, say
+from vggd_ns.support.errors import BadFileError
 from vggd_ns.support.files import atomic, digest
 
 
@@ -42,6 +44,17 @@ _keys = msgspec.json.Decoder(_Keys).decode
 def _matrix(row: Row) -> Pose:
     rotation, translation = (torch.tensor(row[name], dtype=torch.float64) for name in ("rotation", "translation"))
     return rigid(quaternion_to_matrix(rotation), translation)
+
+
+def _is_sound(paths: list[Path], number: int, modality: str) -> bool:
+    """A damaged file is named. One in a format that we cannot read, such as a radar's own, is taken as it is."""
+    try:
+        if paths[number].suffix == ".pcd" or (paths[number].suffix == ".bin" and modality == "lidar"):
+            check_cloud(paths, number)
+    except BadFileError as error:
+        say(f"Leaving out a sweep. {error}")
+        return False
+    return True
 
 
 class KeptTables:
@@ -95,7 +108,7 @@ class KeptTables:
     def _write_files(self, scene: str, rows: list[Row], written: dict[int, Written]) -> None:
         drive, root = self.plan.drives[scene], self.plan.drives.root
         by_path = {root / row["filename"].replace("\\", "/"): row for row in rows}
-        targets = [target for number in written for target in self.plan.targets(scene, drive[number])]
+        targets = [target for number in written for target in self.plan.targets(scene, drive[number].as_recorded())]
         # The tables' ego frame need not have the car's axes, so the move is put in its terms.
         first = targets[0]
         car_to_ego = (
@@ -106,16 +119,12 @@ class KeptTables:
         streams, mountings = defaultdict(list), {}
         for target in targets:
             streams[target.channel].append(self._image_row(by_path[target.shot.path], target, move, mountings))
-        for path, row in by_path.items():
-            sensor = self._sensors.get(self._calibrations.get(row["calibrated_sensor_token"], {}).get("sensor_token"))
-            if sensor is None or sensor["modality"] == "camera":
-                continue
-            if self.plan.settings.key_frames and not row["is_key_frame"]:
-                continue
-            if path.is_file() and row["ego_pose_token"] in self._ego_poses:
-                streams[sensor["channel"]].append(self._ranging_row(scene, row, path, sensor, move, mountings))
-            else:
-                self._absent += 1
+        for sensor, files in self._ranging_files(by_path):
+            paths = [path for path, _ in files]
+            for number, (path, row) in enumerate(files):
+                is_wanted = row["is_key_frame"] or not self.plan.settings.key_frames
+                if is_wanted and _is_sound(paths, number, sensor["modality"]):
+                    streams[sensor["channel"]].append(self._ranging_row(scene, row, path, sensor, move, mountings))
 
         self.tables.add("calibrated_sensor", mountings.values())
         poses = {}
@@ -129,6 +138,19 @@ class KeptTables:
         self.tables.add(
             "ego_pose", (row | pose_fields(_matrix(row) @ move) if moved else row for row in poses.values())
         )
+
+    def _ranging_files(self, by_path: dict[Path, Row]) -> list[tuple[Row, list[tuple[Path, Row]]]]:
+        """Each LiDAR and radar, with those of its files that are on disk, in time order."""
+        files = defaultdict(list)
+        for path, row in sorted(by_path.items(), key=lambda item: item[1]["timestamp"]):
+            sensor = self._sensors.get(self._calibrations.get(row["calibrated_sensor_token"], {}).get("sensor_token"))
+            if sensor is None or sensor["modality"] == "camera":
+                continue
+            if path.is_file() and row["ego_pose_token"] in self._ego_poses:
+                files[sensor["token"]].append((path, row))
+            elif row["is_key_frame"] or not self.plan.settings.key_frames:
+                self._absent += 1
+        return [(self._sensors[token], listed) for token, listed in files.items()]
 
     def _ego_pose(self, row: Row) -> Pose:
         return _matrix(_decode(self._ego_poses[row["ego_pose_token"]]))

@@ -31,7 +31,9 @@ def _rows_of(plan: Plan, scene: str, written: dict[int, Written]) -> SceneRows:
         for target in plan.targets(scene, frame):
             place = (target.shot.timestamp, target.camera.camera_to_world[0], target.car_to_world)
             rows.add_file(sample, key, target.channel, target.filename, *place, target.camera, target.lens)
-        if (sweep := frame.sweep) is not None and (key or sweep.timestamp not in listed):
+        sweep = frame.sweep
+        is_written = sweep is not None and plan.sweep_name(scene, frame) in entry.files
+        if sweep is not None and is_written and (key or sweep.timestamp not in listed):
             listed.add(sweep.timestamp)
             car = plan.car(frame, sweep.ego_to_world) @ plan.settings.move
             rows.add_file(sample, key, LIDAR, plan.sweep_name(scene, frame), sweep.timestamp, sweep.lidar_to_world, car)
