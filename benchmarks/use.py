@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -20,8 +21,7 @@ from vggd_ns import Cameras, Reconstructor, open_drives
 from vggd_ns.cli.main import COMMANDS
 from vggd_ns.data.frames import Frame
 from vggd_ns.geometry.paths import motion
-from vggd_ns.reconstruction.capture import from_frame
-from vggd_ns.reconstruction.lidar.fit import fit_to_lidar
+from vggd_ns.reconstruction.inputs import FrameInputs
 
 
 def seconds(job: Callable[[], object], repeats: int) -> float:
@@ -49,14 +49,13 @@ def six_photos(data: Path) -> None:
     plain = seconds(lambda: reconstructor(images, cameras, detail=False), 3)
     print(f"Six photos, detail=False: {plain:.2f} s, {peak()}")
 
-    capture = from_frame(frame, reconstructor.working_size(frame.cameras), None, None)
-    views, scene = reconstructor.geometry(capture)
+    inputs = FrameInputs.of_frame(frame, reconstructor.working_size(frame.cameras))
     assert frame.points is not None
-    local = ((frame.points - capture.rig.rig_to_world[:3, 3]) @ capture.rig.rig_to_world[:3, :3]).float()
-    sweep = local[torch.randint(len(local), (100_000,))] + 0.03 * torch.randn(100_000, 3)
-    network = seconds(lambda: reconstructor.geometry(capture), 3)
-    fit = seconds(lambda: fit_to_lidar(scene, views, sweep), 3)
-    print(f"The fit to 100,000 returns: {fit:.2f} s, {fit / network:.2f} of the network's pass ({network:.2f} s)")
+    sweep = frame.points[torch.randint(len(frame.points), (100_000,))] + 0.03 * torch.randn(100_000, 3)
+    predicted = reconstructor.predict(inputs)
+    network = seconds(lambda: reconstructor.predict(inputs), 3)
+    lidar = seconds(lambda: reconstructor.rgbd(replace(inputs, points=sweep), predicted), 3)
+    print(f"Checking and completing 100,000 returns: {lidar:.2f} s, {lidar / network:.2f} of the network's pass")
 
     whole = seconds(lambda: reconstructor(images, cameras, points=frame.points), 1)
     print(f"Six photos with LiDAR and detail: {whole:.1f} s, {whole / plain:.0f}x detail=False, {peak()}")

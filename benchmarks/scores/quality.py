@@ -29,7 +29,7 @@ from vggd_ns.training.losses import ScaleWarmupConfig
 from vggd_ns.training.overrides import Settings, apply_settings, read_settings
 from vggd_ns.training.recipes import lite
 
-CONFIGS = Path(__file__).parents[2] / "vggd_ns/training/configs"
+CONFIGS = Path(__file__).parents[2] / "configs"
 
 
 def ablation(name: str | None) -> Settings:

@@ -1,4 +1,4 @@
-"""Score the fit to LiDAR, detail and replay on real drives. docs/scenes.md and docs/replay.md have the figures.
+"""Score detail and replay on real drives. docs/scenes.md and docs/replay.md have the figures.
 
 python benchmarks/scores/stages.py inputs --data nuscenes          # how well the photos come back
 python benchmarks/scores/stages.py boxes --data shifted            # on a replay: do the boxes hold rendered depth?
@@ -25,8 +25,8 @@ from vggd_ns.synthetic import Street, write_streets
 
 
 def decibels(image: torch.Tensor, truth: torch.Tensor, mask: torch.Tensor | None = None) -> float:
-    kept = torch.ones_like(truth[0], dtype=torch.bool) if mask is None else mask
-    return float(psnr(image[None].cpu().clamp(0, 1), truth[None], kept[None]))
+    valid = torch.ones_like(truth[0], dtype=torch.bool) if mask is None else mask
+    return float(psnr(image[None].cpu().clamp(0, 1), truth[None], valid[None]))
 
 
 def inputs(data: Path, every: int) -> None:
@@ -34,8 +34,8 @@ def inputs(data: Path, every: int) -> None:
     for drive in open_drives(data).values():
         for frame in drive[::every]:
             scene = reconstructor.scene(frame, lidar=True)
-            for camera, gain, photo, mask in zip(scene.cameras, scene.gains, frame.images, frame.masks):
-                scores.append(decibels(render(scene.gaussians, camera).rgb[0] * gain[:, None, None], photo / 255, mask))
+            for camera, photo, mask in zip(scene.cameras, frame.images, frame.masks):
+                scores.append(decibels(render(scene.gaussians, camera).rgb[0], photo / 255, mask))
     print(f"{len(scores)} input views: {statistics.fmean(scores):.1f} dB, the worst {min(scores):.1f} dB")
 
 

@@ -1,16 +1,16 @@
 import torch
 
+from tests.scenes import decibels
 from tests.tiny import open_data
 from vggd_ns import Reconstructor
-from vggd_ns.evaluation import stages
 from vggd_ns.evaluation.stages import Stages, predict_with_stages
 from vggd_ns.metrics.scores import depth_errors
 
 
-def test_depth_is_scored_only_on_returns_that_the_fit_never_saw(street, monkeypatch):
+def test_depth_is_scored_only_on_returns_that_depth_completion_never_saw(street, monkeypatch):
     reconstructor, bins = Reconstructor.load(device="cpu"), open_data(street, (72, 128)).for_scoring()
-    given, from_frame = [], stages.from_frame
-    monkeypatch.setattr(stages, "from_frame", lambda *parts: given.append(parts[3]) or from_frame(*parts))
+    given, scene_of = [], reconstructor.scene_of
+    monkeypatch.setattr(reconstructor, "scene_of", lambda inputs: given.append(inputs.points) or scene_of(inputs))
     bin, drawn = predict_with_stages(reconstructor, bins, 0, Stages(lidar=True))
     scored = bin.context.lidar > 0
     assert 0.15 < scored.sum() / (bins.load(0).context.lidar > 0).sum() < 0.25
@@ -29,4 +29,4 @@ def test_depth_is_scored_only_on_returns_that_the_fit_never_saw(street, monkeypa
 def test_detail_is_scored_at_the_photos_own_size(street):
     bins = open_data(street, (32, 56)).for_scoring()
     bin, drawn = predict_with_stages(Reconstructor.load(device="cpu"), bins, 0, Stages(detail=True))
-    assert drawn.rgb.shape == (18, 3, 72, 128) and (drawn.rgb[12] - bin.context.images[0]).square().mean() < 5e-3
+    assert drawn.rgb.shape == (18, 3, 72, 128) and decibels(drawn.rgb[12], bin.context.images[0]) > 30

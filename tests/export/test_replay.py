@@ -204,7 +204,7 @@ def test_a_killed_replay_and_one_on_two_ranks_give_the_files_of_a_plain_one(tiny
 def test_a_longer_drive_holds_no_more_frames(tiny_run, tmp_path, monkeypatch):
     import gc
 
-    from vggd_ns.export.replay.painting.moments import Moment
+    from vggd_ns.export.replay.drive import Reconstructed
     from vggd_ns.support.journal import Journal
 
     write_streets(tmp_path / "long", scenes=1, frames=36, size=(18, 32))
@@ -212,7 +212,7 @@ def test_a_longer_drive_holds_no_more_frames(tiny_run, tmp_path, monkeypatch):
 
     def counting(journal, written):
         if written.number % 6 == 0:
-            alive.append(sum(type(item) is Moment for item in gc.get_objects()))
+            alive.append(sum(type(item) is Reconstructed for item in gc.get_objects()))
         add(journal, written)
 
     monkeypatch.setattr(Journal, "add", counting)

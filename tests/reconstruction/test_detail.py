@@ -5,13 +5,13 @@ import torch
 
 from tests.reconstruction.streets import truth
 from tests.scenes import FACING_X, cloud, decibels, ring
-from vggd_ns import Cameras, Reconstructor, VggdError, open_drives, render
+from vggd_ns import Cameras, Gaussians, Reconstructor, VggdError, open_drives, render
 from vggd_ns.geometry.paths import birds_eye, motion
 from vggd_ns.geometry.rotations import quaternion_to_matrix
 from vggd_ns.metrics.scores import psnr
-from vggd_ns.reconstruction.detail.cells import Quadtree, threshold_for
-from vggd_ns.reconstruction.detail.surfels import spanning
-from vggd_ns.rendering.recoloring import color_pull, pull_by_autograd
+from vggd_ns.reconstruction.frame.quadtree import Quadtree, threshold_for
+from vggd_ns.reconstruction.frame.surfels import from_tangents
+from vggd_ns.rendering.recoloring import color_descent, descent_by_autograd
 
 GAINS = torch.tensor([[1, 1, 1], [0.7, 0.7, 0.7], [0.9, 0.8, 0.7], [0.6, 0.6, 0.65], [1, 1, 1], [0.8, 0.8, 0.8]])
 
@@ -93,27 +93,30 @@ def test_cells_tile_what_is_wanted_once_and_go_where_the_detail_is(seed):
     height, width = torch.randint(33, 70, (2,), generator=generator).tolist()
     colors = torch.full((3, height, width), 0.5)
     colors[..., :16] = torch.rand(3, height, 16, generator=generator)
-    tree = Quadtree.of(colors, torch.ones(height, width, dtype=torch.bool), torch.zeros(height, width))
-    middles, sides = tree.leaves(threshold_for([tree], 400))
+    tree = Quadtree.of(colors, torch.ones(height, width, dtype=torch.bool))
+    centres, sides = tree.leaves(threshold_for([tree], 400))
     covered = torch.zeros(80, 80)
-    for (x, y), side in zip((middles - sides[:, None] / 2).int().tolist(), sides.int().tolist()):
+    for (x, y), side in zip((centres - sides[:, None] / 2).int().tolist(), sides.int().tolist()):
         covered[y : y + side, x : x + side] += 1
-    assert (covered[:height, :width] == 1).all() and 300 < len(sides) <= 400 and (sides[middles[:, 0] > 24] == 8).all()
+    assert (covered[:height, :width] == 1).all() and 300 < len(sides) <= 400 and (sides[centres[:, 0] > 24] == 8).all()
 
 
 def test_a_surfel_has_the_covariance_of_its_tangents():
     across, down = torch.randn(2, 200, 3, generator=torch.Generator().manual_seed(0))
-    surfels = spanning(across, across, down, across)
+    surfels = from_tangents(across, across, down, across)
     axes = (quaternion_to_matrix(surfels.quats) * surfels.scales[:, None])[..., :2]
     tangents = torch.stack([across, down], dim=2)
     torch.testing.assert_close(axes @ axes.mT, tangents @ tangents.mT, atol=1e-4, rtol=1e-4)
 
 
-def test_stored_weights_pull_colours_as_autograd_does():
+def test_stored_weights_give_autograds_gradient():
     generator = torch.Generator().manual_seed(0)
     gaussians, camera = replace(cloud(2000, size=0.1)), ring(1, 37, 50)
     target, weights = torch.rand(3, 37, 50, generator=generator), torch.rand(37, 50, generator=generator)
-    ours, slow = (pull(gaussians, camera, target, weights)(gaussians.colors) for pull in (color_pull, pull_by_autograd))
+    ours, slow = (
+        descent(gaussians, camera, target, weights)(gaussians.colors)
+        for descent in (color_descent, descent_by_autograd)
+    )
     assert slow.norm() > 1 and (ours - slow).norm() < 0.02 * slow.norm()
 
 
@@ -121,9 +124,9 @@ def test_a_real_frames_photos_come_back(reconstructor, real_data):
     frame = open_drives(real_data / "pandaset").choose(None)[60]
     scene, scores = reconstructor.scene(frame), []
     for camera, gain, photo, mask in zip(scene.cameras, scene.gains, frame.images, frame.masks):
-        kept = torch.ones(camera.size, dtype=torch.bool) if mask is None else mask
+        valid = torch.ones(camera.size, dtype=torch.bool) if mask is None else mask
         drawn = (render(scene.gaussians, camera).rgb * gain[:, None, None]).clamp(0, 1)
-        scores.append(float(psnr(drawn, photo[None] / 255, kept[None])))
+        scores.append(float(psnr(drawn, photo[None] / 255, valid[None])))
     assert sum(scores) / 6 > 28
 
 
@@ -141,3 +144,13 @@ def test_any_rig_size_and_picture_gives_sound_gaussians(tiny_run, count, height,
     )
     assert 0 < len(gaussians) <= 20_000 and all(tensor.isfinite().all() for tensor in gaussians.tensors)
     assert gaussians.scales.min() > 0 and gaussians.colors.min() >= 0
+
+
+def test_a_rig_whose_exposures_differ_gets_every_photo_back_and_saves_as_day(reconstructor, real_data, tmp_path):
+    frame = open_drives(real_data / "nuscenes")["scene-0061"][0].reduced(400)
+    gaussians, photos = reconstructor(frame), torch.stack(frame.images) / 255
+    assert gaussians.exposure.gains.max() > 2.5
+    assert min(map(decibels, render(gaussians, frame.cameras).rgb.clamp(0, 1), photos)) > 24
+    gaussians.save(tmp_path / "scene.ply")
+    saved = render(Gaussians.load(tmp_path / "scene.ply"), frame.cameras).rgb
+    torch.testing.assert_close(saved.mean((1, 2, 3)), photos.mean((1, 2, 3)), rtol=0.2, atol=0)

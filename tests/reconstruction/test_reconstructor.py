@@ -130,12 +130,12 @@ def test_a_model_folder_is_read_strictly(own_run, change, cause):
         Reconstructor.load(own_run)
 
 
-def test_the_readmes_example_runs_without_nerfstudio(tiny_run, tmp_path):
+def test_the_readmes_example_runs_without_nerfstudio(tmp_path):
     example = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL)[1]
     setup = (
         "import sys, torch\nsys.modules['nerfstudio'] = None\nimages = torch.rand(1, 3, 900, 1600)\n"
         "K, T = torch.tensor([[[1266.0, 0, 816], [0, 1266, 491], [0, 0, 1]]]), torch.eye(4)[None]\n"
     )
-    script = setup + re.sub(r'"outputs/[^"]*"', repr(str(tiny_run)), example) + "assert view.alpha.mean() > 0.5\n"
+    script = setup + example + "assert view.alpha.mean() > 0.5\n"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ, check=True)
     assert (tmp_path / "scene.ply").stat().st_size > 10_000

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float64
 from torch import Tensor
 
@@ -10,16 +11,16 @@ from vggd_ns.data.dataset import Bins
 from vggd_ns.data.frames import Frame
 from vggd_ns.data.sensors.images import Window
 from vggd_ns.geometry import Bin, Cameras, RigFrame
+from vggd_ns.geometry.lidar import pixel_indices
 from vggd_ns.geometry.resizing import rig_aspect
 from vggd_ns.geometry.rotations import invert
-from vggd_ns.reconstruction.capture import from_frame, photo_sizes
-from vggd_ns.reconstruction.detail.stage import DEFAULT_BUDGET
-from vggd_ns.reconstruction.lidar.returns import pixels_of
+from vggd_ns.reconstruction.frame.detail import DEFAULT_BUDGET
+from vggd_ns.reconstruction.inputs import FrameInputs, photo_sizes
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.rendering import Render, render
 
 WITHHELD = 0.2
-"""The share of the input views' pixels whose returns are kept from the fit, to score depth on."""
+"""The share of the input views' pixels whose returns are withheld from depth completion, to score depth on."""
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,14 @@ def predict_with_stages(reconstructor: Reconstructor, bins: Bins, number: int, s
         points = _outside(points, bin.context.cameras.transformed(rig.rig_to_world), withheld)
         bin = replace(bin, context=replace(bin.context, lidar=bin.context.lidar * withheld))
 
-    sizes = photo_sizes(frame.cameras, DEFAULT_BUDGET) if stages.detail else None
-    capture = replace(from_frame(frame, bins.size, sizes, points), rig=rig)
-    if stages.detail:
-        scene = reconstructor.scene_of(capture)
-        gaussians, gains = scene.gaussians, scene.gains
-    else:
-        gaussians = reconstructor.geometry(capture)[1].gaussians()
-        gains = gaussians.colors.new_ones(len(frame.shots), 3)
+    sizes = photo_sizes(frame.cameras, DEFAULT_BUDGET) if stages.detail else ()
+    inputs = replace(FrameInputs.of_frame(frame, bins.size, sizes, stages.lidar), rig=rig, points=points)
+    gaussians = reconstructor.scene_of(inputs).gaussians
 
     cameras = Cameras.cat([bin.start.cameras, bin.end.cameras, bin.context.cameras])
     drawn = [render(gaussians, cameras[view]) for view in range(len(cameras))]
-    rgb = torch.cat([own.rgb for own in drawn]).mul_(gains.repeat(3, 1)[..., None, None]).clamp_(0, 1)
-    whole = Render(rgb, torch.cat([own.depth for own in drawn]), torch.cat([own.alpha for own in drawn]))
-    return bin.to(gaussians.device), whole
+    rgb, depth, alpha = (torch.cat(maps) for maps in zip(*((view.rgb, view.depth, view.alpha) for view in drawn)))
+    return bin.to(gaussians.device), Render(rgb.clamp_(0, 1), depth, alpha)
 
 
 def _own_size(frame: Frame) -> tuple[int, int]:
@@ -64,10 +59,7 @@ def _own_size(frame: Frame) -> tuple[int, int]:
 
 def _outside(
     points: Float64[Tensor, "point 3"], cameras: Cameras, withheld: Bool[Tensor, "view height width"]
-) -> Float64[Tensor, "kept 3"]:
+) -> Float64[Tensor, "outside 3"]:
     """The points that fall in no withheld pixel of any camera."""
-    kept = torch.ones(len(points), dtype=torch.bool)
-    for view, own in enumerate(withheld):
-        numbers, pixels, _ = pixels_of(points, cameras[view])
-        kept[numbers[own.flatten()[pixels]]] = False
-    return points[kept]
+    pixels, _ = pixel_indices(points, cameras)
+    return points[~F.pad(withheld.flatten(1), (0, 1)).gather(1, pixels).any(0)]

@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Bool, Float, Int64, UInt8
 
 from vggd_ns.data.frames import Frame
-from vggd_ns.data.sensors import lidar
 from vggd_ns.geometry import RigFrame
+from vggd_ns.geometry.lidar import visible_returns
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 
@@ -70,20 +70,14 @@ def _colored_returns(frame: Frame) -> tuple[Positions, UInt8[np.ndarray, "point 
     """In the world, the nearest return in each pixel that shows the scene."""
     positions = [np.zeros((0, 3))]
     colors = [np.zeros((0, 3), np.uint8)]
-    if frame.sweep is None:
+    if frame.points is None or not len(frame.points):
         return positions[0], colors[0]
-    returns = frame.sweep.points()
     small = frame.reduced(_COLOR_SIDE)
     for camera, image, mask in zip(small.cameras, small.images, small.masks):
-        pixels, z = lidar.project(returns, frame.sweep, camera)
-        columns, rows = np.minimum(pixels.astype(int), [camera.width - 1, camera.height - 1]).T
-        seen = lidar.depth_map(returns, frame.sweep, camera)[rows, columns] == z.astype(np.float32)
-        if mask is not None:
-            seen &= mask.numpy()[rows, columns]
-        on_plane = (pixels[seen] - camera.principal_point.numpy()) / camera.focal.numpy()
-        local = np.column_stack([on_plane, np.ones(len(on_plane))]) * z[seen, None]
-        positions.append(local @ camera.rotations[0].numpy().T + camera.positions.numpy())
-        colors.append(image.numpy()[:, rows[seen], columns[seen]].T)
+        (depth,), (indices,) = visible_returns(frame.points, camera)
+        seen = depth > 0 if mask is None else (depth > 0) & mask
+        positions.append(frame.points[indices[seen]].numpy())
+        colors.append(image[:, seen].T.numpy())
     return np.concatenate(positions), np.concatenate(colors)
 
 

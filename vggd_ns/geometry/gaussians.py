@@ -148,10 +148,12 @@ class Gaussians:
         path: str | Path,
         cameras: Cameras | Sequence[Cameras] | None = None,
         names: Sequence[str] | None = None,
+        title: str | None = None,
     ) -> None:
         """Write a .ply, .spz or .html file, without the Gaussians that cannot show.
 
         A page has a button for each of `cameras`, by default those that the Gaussians were reconstructed from.
+        Its `title` is by default the file's name.
         """
         path = Path(path)
         suffix = path.suffix.lower()
@@ -160,7 +162,8 @@ class Gaussians:
         with atomic(path) as temporary:
             if suffix == ".html":
                 seen = self if cameras is None else self.seen_by(cameras, names)
-                write_page(temporary, self._splats(), seen._page_viewpoints(), path.stem)
+                splats = (seen if seen.viewpoints else seen.baked())._splats()
+                write_page(temporary, splats, seen._page_viewpoints(), title or path.stem)
             else:
                 (write_ply if suffix == ".ply" else write_spz)(temporary, self.baked()._splats())
 
@@ -199,6 +202,7 @@ class Gaussians:
                 tuple(camera.focal[0].tolist()),
                 tuple(camera.principal_point[0].tolist()),
                 camera.size,
+                tuple(self.exposure.gains_for(camera)[0].tolist()) if self.exposure else (1, 1, 1),
             )
             for name, camera in self.viewpoints
         ]

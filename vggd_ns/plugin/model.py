@@ -20,8 +20,8 @@ from vggd_ns.network import NetworkConfig
 from vggd_ns.plugin.datamanager import UNIT_BOX
 from vggd_ns.plugin.viewer import lenses
 from vggd_ns.plugin.viewer.panel import Panel
-from vggd_ns.plugin.viewer.reels import SPLITS
-from vggd_ns.plugin.viewer.stage import Stage
+from vggd_ns.plugin.viewer.sequences import SPLITS
+from vggd_ns.plugin.viewer.state import ViewerState
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import exit_on_user_error
 from vggd_ns.training.losses import LossConfig
@@ -45,13 +45,15 @@ class VggdModelConfig(ModelConfig):
 class VggdModel(SplatfactoModel):
     """Of Splatfacto it keeps only the type, which `ns-export gaussian-splat` and the viewer's depth test look for."""
 
-    def __init__(self, config: VggdModelConfig, stage: Stage, exports: Path, dataset: Dataset | None = None) -> None:
+    def __init__(
+        self, config: VggdModelConfig, stage: ViewerState, exports: Path, dataset: Dataset | None = None
+    ) -> None:
         """`exports` is where the viewer saves. `dataset` serves cameras that name their bin."""
         super().__init__(config, scene_box=UNIT_BOX, num_train_data=1)
         self.to(stage.reconstructor.network.device)
         self.network = stage.reconstructor.network
         self.panel = Panel(stage, exports)
-        self._stage = stage
+        self._state = stage
         self._dataset = dataset
         self._of_bin = lru_cache(maxsize=1)(self._predict)
         self._exported: dict[str, Tensor] | None = None
@@ -65,7 +67,7 @@ class VggdModel(SplatfactoModel):
         """Splatfacto's Gaussians are not made."""
 
     def forget_scene(self) -> None:
-        self._stage.forget()
+        self._state.invalidate()
         self._of_bin.cache_clear()
         self._exported = None
 
@@ -75,11 +77,11 @@ class VggdModel(SplatfactoModel):
         context = self._dataset.for_viewing(split).load(number).context
         return self.network.eval()(context.to(self.network.device)).gaussians()
 
-    def _on_stage(self) -> Gaussians:
+    def _selected_gaussians(self) -> Gaussians:
         if not self.panel.is_open and not self._is_announced:
-            say(f"{self._stage.describe()}. VGGD_BIN chooses another bin.")
+            say(f"{self._state.describe()}. VGGD_BIN chooses another bin.")
             self._is_announced = True
-        return self._stage.scene().gaussians
+        return self._state.scene().gaussians
 
     @property
     def means(self) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -91,7 +93,7 @@ class VggdModel(SplatfactoModel):
     def gauss_params(self) -> dict[str, Tensor]:  # pyright: ignore[reportIncompatibleVariableOverride]
         """As Splatfacto holds them at SH degree 0."""
         if self._exported is None:
-            gaussians = self._on_stage().baked()
+            gaussians = self._selected_gaussians().baked()
             raw = replace(gaussians.unactivated(), colors=gaussians.colors.logit(eps=1e-6))
             self._exported = {
                 "means": raw.means,
@@ -109,7 +111,7 @@ class VggdModel(SplatfactoModel):
         if camera.metadata and "bin" in camera.metadata:  # ns-render dataset
             gaussians = self._of_bin(SPLITS[int(camera.metadata["split"])], int(camera.metadata["bin"]))
         else:
-            gaussians = self._on_stage()
+            gaussians = self._selected_gaussians()
         if obb_box is not None:
             gaussians = gaussians[obb_box.within(gaussians.means)]
         drawn = lenses.draw(gaussians, camera)

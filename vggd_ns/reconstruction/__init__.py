@@ -1,1 +1,1 @@
-"""A model at work: the network, then the fit to LiDAR, then detail."""
+"""A model at work: the network, the stages that make an RGB-D frame, and what is drawn from that."""

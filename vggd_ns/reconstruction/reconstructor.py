@@ -8,19 +8,19 @@ from typing import Any
 import torch
 
 from vggd_ns.data.frames import Frame
-from vggd_ns.geometry import Cameras, Gaussians, Reconstruction, Views
-from vggd_ns.geometry.exposure import Exposure
+from vggd_ns.geometry import Cameras, Gaussians, Reconstruction
 from vggd_ns.geometry.gaussians import Part
 from vggd_ns.geometry.plausibility import check_points, check_rig
 from vggd_ns.geometry.resizing import rig_aspect
 from vggd_ns.geometry.rig import Direction
 from vggd_ns.network import Vggd
 from vggd_ns.reconstruction import arguments
-from vggd_ns.reconstruction.capture import Capture, from_arrays, from_frame, photo_sizes
-from vggd_ns.reconstruction.detail.stage import DEFAULT_BUDGET, add_detail, checked_budget
-from vggd_ns.reconstruction.detail.survey import Survey
-from vggd_ns.reconstruction.footprints import without_gaps
-from vggd_ns.reconstruction.lidar.fit import fit_to_lidar, pixel_depth
+from vggd_ns.reconstruction.config import ReconstructionConfig
+from vggd_ns.reconstruction.depth.stages import initial_frame
+from vggd_ns.reconstruction.frame.detail import DEFAULT_BUDGET, check_budget
+from vggd_ns.reconstruction.frame.network_gaussians import network_gaussians
+from vggd_ns.reconstruction.inputs import FrameInputs, photo_sizes
+from vggd_ns.reconstruction.rgbd import RgbdFrame
 from vggd_ns.reconstruction.scene import Scene
 from vggd_ns.runs.model_folder import BUNDLED, ModelConfig, find_model, load_model
 from vggd_ns.support.devices import choose_device
@@ -32,6 +32,7 @@ class Reconstructor:
     def __init__(self, network: Vggd, model_config: ModelConfig) -> None:
         self.network = network.eval()
         self.model_config = model_config
+        self.config = ReconstructionConfig()
 
     @staticmethod
     def load(
@@ -121,7 +122,7 @@ class Reconstructor:
             odd_rig: Take calibration that no ordinary vehicle has.
             part: `pixel` or `volume` gives only that head's Gaussians, without detail.
         """
-        checked_budget(budget)
+        check_budget(budget)
         detail = detail and part == "all"
         points = arguments.checked_points(points)
         if isinstance(images, Frame):
@@ -139,43 +140,31 @@ class Reconstructor:
             check_points(points, singles, up=up, odd_rig=odd_rig)
 
         size = self.working_size(singles)
-        sizes = photo_sizes(singles, budget) if detail else None
+        sizes = photo_sizes(singles, budget) if detail else ()
         if isinstance(images, Frame):
-            points = images.points if points is None and lidar else points
-            capture = from_frame(images, size, sizes, points, up, forward)
+            inputs = FrameInputs.of_frame(images, size, sizes, lidar and points is None, up, forward)
         else:
             device = self.network.device
             pixels = [upload(image, device) for image in arguments.checked_images(images, singles)]
-            kept = [None if mask is None else upload(mask, device) for mask in arguments.checked_masks(masks, singles)]
-            capture = from_arrays(pixels, singles, kept, size, sizes, points, up, forward)
-        return self.scene_of(capture, budget, part)
+            valid = [None if mask is None else upload(mask, device) for mask in arguments.checked_masks(masks, singles)]
+            inputs = replace(FrameInputs.of_arrays(pixels, singles, valid, size, sizes, up, forward), odd_rig=odd_rig)
+        return self.scene_of(inputs if points is None else replace(inputs, points=points), budget, part)
 
     @torch.no_grad()
-    def scene_of(self, capture: Capture, budget: int = DEFAULT_BUDGET, part: Part = "all") -> Scene:
-        """With detail if the capture holds photos."""
-        cameras = [capture.rig.from_world(camera) for camera in capture.cameras]
-        views, reconstruction = self.geometry(capture)
-        if capture.photos is not None:
-            survey = self.survey(capture, views, reconstruction)
-            gaussians = replace(add_detail(survey, budget), exposure=Exposure.of(cameras, survey.gains))
-            return Scene(capture.rig, cameras, gaussians)
-        gaussians = without_gaps(reconstruction, views).gaussians(part)
-        if views.masks is not None:
-            gaussians = gaussians[gaussians.can_show()]
-        return Scene(capture.rig, cameras, gaussians)
+    def scene_of(self, inputs: FrameInputs, budget: int = DEFAULT_BUDGET, part: Part = "all") -> Scene:
+        """With detail if the inputs hold photos."""
+        cameras = [inputs.rig.from_world(camera) for camera in inputs.cameras]
+        if inputs.photos:
+            return Scene(inputs.rig, cameras, self.config.detail(self.rgbd(inputs), budget))
+        predicted = self.predict(inputs, pixel_only=part == "pixel")
+        frame = None if inputs.points is None else self.rgbd(inputs, predicted)
+        return Scene(inputs.rig, cameras, network_gaussians(inputs, predicted, frame, part))
+
+    def predict(self, inputs: FrameInputs, pixel_only: bool = False) -> Reconstruction:
+        """The network's forward pass, in the rig frame."""
+        return self.network.infer(inputs.in_rig(inputs.views), pixel_only)
 
     @torch.no_grad()
-    def geometry(self, capture: Capture) -> tuple[Views, Reconstruction]:
-        """What the network saw and what it made, fitted to the capture's LiDAR. Both are in the rig frame."""
-        device = self.network.device
-        views = Views(capture.views.images, capture.rig.from_world(capture.views.cameras), capture.views.masks)
-        reconstruction = self.network.infer(views)
-        views = views.to(device)
-        points = capture.points_in_rig(device)
-        return views, reconstruction if points is None else fit_to_lidar(reconstruction, views, points)
-
-    def survey(self, capture: Capture, views: Views, reconstruction: Reconstruction) -> Survey:
-        """The first half of detail, from what `geometry` gave."""
-        assert capture.photos is not None
-        photos = [replace(photo, camera=capture.rig.from_world(photo.camera)) for photo in capture.photos]
-        return Survey.of([photo.to(self.network.device) for photo in photos], views, pixel_depth(reconstruction, views))
+    def rgbd(self, inputs: FrameInputs, predicted: Reconstruction | None = None) -> RgbdFrame:
+        """The network's depth, through the depth stages."""
+        return self.config.depth(*initial_frame(inputs, predicted or self.predict(inputs, pixel_only=True)))

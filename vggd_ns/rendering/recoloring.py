@@ -15,24 +15,24 @@ Image = Float[Tensor, "3 height width"]
 Weights = Float[Tensor, "height width"]
 
 
-def color_pull(gaussians: Gaussians, camera: Cameras, target: Image, weights: Weights) -> Callable[[Colors], Colors]:
+def color_descent(gaussians: Gaussians, camera: Cameras, target: Image, weights: Weights) -> Callable[[Colors], Colors]:
     """From colours to minus the gradient of half the weighted squared error against `target` times alpha."""
     if gaussians.device.type != "cpu":
-        return pull_by_autograd(gaussians, camera, target, weights)
+        return descent_by_autograd(gaussians, camera, target, weights)
 
     from vggd_ns.rendering.cpu.recoloring import StoredBlend  # numba takes a second to import
 
-    return StoredBlend(gaussians, camera, NEAR, target, weights).pull
+    return StoredBlend(gaussians, camera, NEAR, target, weights).descent
 
 
-def pull_by_autograd(
+def descent_by_autograd(
     gaussians: Gaussians, camera: Cameras, target: Image, weights: Weights
 ) -> Callable[[Colors], Colors]:
     @torch.enable_grad()
-    def pull(colors: Colors) -> Colors:
+    def descent(colors: Colors) -> Colors:
         colors = colors.detach().requires_grad_()
         drawn = render(replace(gaussians, colors=colors), camera)
         error = weights * (target * drawn.alpha.detach() - drawn.rgb.detach())
         return torch.autograd.grad(drawn.rgb, colors, error)[0]
 
-    return pull
+    return descent

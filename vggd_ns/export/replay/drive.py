@@ -4,25 +4,25 @@ Each frame is worked out by one thread alone. So reading, computing and writing 
 how many threads or ranks there are.
 """
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 
 from vggd_ns.data.frames import Drive, Frame
-from vggd_ns.export.replay.neighbours import Neighbours
-from vggd_ns.export.replay.painting.moments import Company, Moment
-from vggd_ns.export.replay.painting.picture import Painting, paint, through_lens
-from vggd_ns.export.replay.painting.stereo import matched
 from vggd_ns.export.replay.plan import Plan, Target
-from vggd_ns.geometry import Cameras, Views
-from vggd_ns.reconstruction.capture import from_frame
-from vggd_ns.reconstruction.footprints import without_gaps
+from vggd_ns.geometry import Cameras, Gaussians, Views
+from vggd_ns.reconstruction.frame.network_gaussians import network_gaussians
+from vggd_ns.reconstruction.ibr.lenses import through_lens
+from vggd_ns.reconstruction.ibr.renderer import NovelView
+from vggd_ns.reconstruction.ibr.sources import SourceViews
+from vggd_ns.reconstruction.inputs import FrameInputs
+from vggd_ns.reconstruction.neighbours import Neighbours
 from vggd_ns.reconstruction.reconstructor import Reconstructor
+from vggd_ns.reconstruction.rgbd import RgbdFrame
 from vggd_ns.rendering import render
 from vggd_ns.support.errors import BadFileError
 
@@ -45,66 +45,79 @@ def frame_threads() -> Iterator[tuple[ThreadPoolExecutor, int]]:
         torch.set_num_threads(cores)
 
 
+@dataclass(frozen=True, eq=False)
+class Reconstructed:
+    frame: RgbdFrame
+    gaussians: Gaussians | None
+    """The network's own, where they are to be drawn in place of the photos."""
+    seconds: float
+    """What it took."""
+
+
 class Replayer:
     def __init__(self, reconstructor: Reconstructor, plan: Plan, drive: Drive, pool: ThreadPoolExecutor) -> None:
         self.reconstructor = reconstructor
         self.plan = plan
         self.drive = drive
         self._pool = pool
-        self._moments: dict[int, Future[Moment]] = {}
-        helped = plan.settings.neighbours and plan.settings.detail
-        self._neighbours = Neighbours(drive.positions, plan.numbers(drive)) if helped else None
+        self._frames: dict[int, Future[Reconstructed]] = {}
+        self._neighbours = Neighbours(
+            drive.positions, drive.times / 1e6, plan.numbers(drive), reconstructor.config.neighbours
+        )
 
-    def ask_for(self, number: int) -> tuple[Future[Moment], list[Future[Moment]]]:
+    def ask_for(self, number: int) -> tuple[Future[Reconstructed], list[Future[Reconstructed]]]:
         """Queue the reconstructions that a frame needs, and forget those that no later frame will."""
-        needed = [number, *(self._neighbours.lenders(number) if self._neighbours else [])]
-        self._moments = {other: own for other, own in self._moments.items() if other in needed}
+        settings = self.plan.settings
+        needed = [number, *(self._neighbours.temporal(number) if settings.neighbours and settings.detail else [])]
+        # A neighbour that the car is just passing is needed again by the next frame.
+        self._frames = {other: future for other, future in self._frames.items() if other >= min(needed)}
         for other in needed:
-            if other not in self._moments:
-                self._moments[other] = self._pool.submit(self._reconstruct, other)
-        return self._moments[number], [self._moments[other] for other in needed[1:]]
+            if other not in self._frames:
+                self._frames[other] = self._pool.submit(self._reconstruct, other)
+        found = [self._frames[other] for other in needed]
+        if not self._neighbours.is_keyframe(number):
+            del self._frames[number]
+        return found[0], found[1:]
 
     @torch.no_grad()
-    def _reconstruct(self, number: int) -> Moment:
+    def _reconstruct(self, number: int) -> Reconstructed:
         settings, reconstructor = self.plan.settings, self.reconstructor
         started = time.perf_counter()
         frame = self.drive[number]
         longest = max(max(camera.size) for camera in frame.cameras)
-        reduction = min(settings.scale if self.plan.rig is None else 1, _LONGEST_SIDE / longest, 1)
-        sizes = [(max(int(reduction * own.height), 2), max(int(reduction * own.width), 2)) for own in frame.cameras]
+        zoom = min(settings.scale if self.plan.rig is None else 1, _LONGEST_SIDE / longest, 1)
+        sizes = [(max(int(zoom * camera.height), 2), max(int(zoom * camera.width), 2)) for camera in frame.cameras]
         size = reconstructor.working_size(frame.cameras)
-        capture = from_frame(frame, size, sizes, frame.points if settings.lidar else None)
-        views, reconstruction = reconstructor.geometry(capture)
-        survey = reconstructor.survey(capture, views, reconstruction)
-        if partners := self._partners(number, size):
-            survey = matched(survey, capture, partners)
-        doublings = 1 if math.prod(sizes[0]) <= 20 * math.prod(size) else 2
-        fine = [survey.fine(view, doublings * settings.detail) for view in range(len(sizes))]
-        gaussians = None if settings.detail else without_gaps(reconstruction, views).gaussians()
-        return Moment(capture.rig, survey, fine, frame.boxes, gaussians, time.perf_counter() - started)
+        inputs = FrameInputs.of_frame(frame, size, sizes if settings.detail else (), settings.lidar)
+        inputs = replace(inputs, stereo_neighbours=self._stereo_neighbours(number, size))
+        predicted = reconstructor.predict(inputs, pixel_only=settings.detail)
+        rgbd = replace(reconstructor.rgbd(inputs, predicted), boxes=frame.boxes)
+        gaussians = None if settings.detail else network_gaussians(inputs, predicted, rgbd)
+        return Reconstructed(rgbd, gaussians, time.perf_counter() - started)
 
-    def _partners(self, number: int, size: tuple[int, int]) -> list[Views]:
-        """The photos for stereo, where they can be read."""
-        partners = []
-        for other in self._neighbours.partners(number) if self._neighbours else []:
+    def _stereo_neighbours(self, number: int, size: tuple[int, int]) -> list[Views]:
+        """Those that can be read."""
+        found = []
+        for other in self._neighbours.stereo(number) if self.plan.settings.neighbours else []:
             with suppress(BadFileError):
-                partners.append(self.drive[other].read(size))
-        return partners
+                found.append(self.drive[other].read(size))
+        return found
 
     @torch.no_grad()
-    def paintings(
-        self, frame: Frame, own: Future[Moment], neighbours: Sequence[Future[Moment]]
-    ) -> Iterator[tuple[Target, Painting]]:
+    def novel_views(
+        self, frame: Frame, current: Future[Reconstructed], neighbours: Sequence[Future[Reconstructed]]
+    ) -> Iterator[tuple[Target, NovelView]]:
         """Raises BadFileError if the frame cannot be read. A neighbour that cannot is left out."""
-        moment = own.result()
-        readable = [other.result() for other in neighbours if not isinstance(other.exception(), BadFileError)]
-        company = Company.of(moment, readable)
+        config, rgbd, gaussians = self.reconstructor.config, current.result().frame, current.result().gaussians
+        readable = [other.result().frame for other in neighbours if not isinstance(other.exception(), BadFileError)]
+        sources = SourceViews.of(rgbd, readable, config.renderer.motion, config.depth.exposure)
 
-        def draw(camera: Cameras) -> Painting:
-            painting = paint(camera.to(self.reconstructor.network.device), company)
-            if moment.gaussians is None:
-                return painting
-            return replace(painting, rgb=render(moment.gaussians, camera).rgb[0].clamp(0, 1))
+        def draw(camera: Cameras) -> NovelView:
+            if gaussians is None:
+                return config.renderer(camera, sources)
+            disparity = config.renderer.fusion(camera, sources.frames, config.renderer.tolerance)
+            depth = torch.where(disparity > 0, 1 / disparity, 0)
+            return NovelView(render(gaussians, camera).rgb[0].clamp(0, 1), depth, disparity == 0)
 
         for target in self.plan.targets(self.drive.name, frame):
-            yield target, through_lens(draw, moment.rig.from_world(target.camera), target.lens)
+            yield target, through_lens(draw, rgbd.rig.from_world(target.camera), target.lens)

@@ -11,12 +11,12 @@ from PIL import Image
 from vggd_ns.data.frames import Frame
 from vggd_ns.data.records import Box
 from vggd_ns.data.sources.nuscenes.writer import save_image, save_points
-from vggd_ns.export.replay.painting.picture import Painting
 from vggd_ns.export.replay.plan import Plan, Target
 from vggd_ns.geometry.resizing import resized_image, resized_mask
 from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.metrics.scores import psnr
 from vggd_ns.pictures.sheets import to_pixels
+from vggd_ns.reconstruction.ibr.renderer import NovelView
 from vggd_ns.support.files import atomic
 
 DEPTH_UNITS = 256
@@ -44,31 +44,31 @@ def pictures_of(target: Target) -> list[str]:
 
 def files_of(plan: Plan, scene: str, frame: Frame) -> list[str]:
     """All that `write_frame` writes."""
-    sweeps = [] if plan.keeps_tables or frame.sweep is None else [plan.sweep_name(scene, frame)]
+    sweeps = [] if plan.keeps_tables or frame.points is None else [plan.sweep_name(scene, frame)]
     return [name for target in plan.targets(scene, frame) for name in pictures_of(target)] + sweeps
 
 
 def write_frame(
-    folder: Path, plan: Plan, scene: str, number: int, frame: Frame, paintings: Iterable[tuple[Target, Painting]]
+    folder: Path, plan: Plan, scene: str, number: int, frame: Frame, novel_views: Iterable[tuple[Target, NovelView]]
 ) -> Written:
     files, unseen, decibels = [], [], []
-    for view, (target, painting) in enumerate(paintings):
+    for view, (target, novel) in enumerate(novel_views):
         names = pictures_of(target)
-        depth = (painting.depth * DEPTH_UNITS).round().cpu().numpy()
+        depth = (novel.depth * DEPTH_UNITS).round().cpu().numpy()
         with atomic(folder / names[0]) as path:
-            save_image(to_pixels(painting.rgb[None])[0], path)
+            save_image(to_pixels(novel.rgb[None])[0], path)
         with atomic(folder / names[1]) as path:
             Image.fromarray((depth * (depth < 2**16)).astype(np.uint16)).save(path, compress_level=1)
         with atomic(folder / names[2]) as path:
-            Image.fromarray(255 * painting.unseen.cpu().numpy().astype(np.uint8)).save(path)
+            Image.fromarray(255 * novel.unseen.cpu().numpy().astype(np.uint8)).save(path)
         files += names
-        unseen.append(float(painting.unseen.float().mean()))
+        unseen.append(float(novel.unseen.float().mean()))
         if plan.unmoved and target.lens is None:
             decibels.append(_psnr_of_file(folder / names[0], frame, view))
 
     returns = []
     if not plan.keeps_tables:
-        if frame.sweep is not None:
+        if frame.sweep is not None and frame.points is not None:
             files.append(plan.sweep_name(scene, frame))
             with atomic(folder / files[-1]) as path:
                 save_points(frame.sweep.points(), path)

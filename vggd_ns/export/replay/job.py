@@ -16,11 +16,10 @@ from vggd_ns.data.identity import boxes_identity, frames_identity
 from vggd_ns.data.loading import in_order
 from vggd_ns.data.sources.nuscenes.writer import TablesWriter
 from vggd_ns.data.sources.own.rig import Mountings
-from vggd_ns.export.replay.drive import Replayer, frame_threads
+from vggd_ns.export.replay.drive import Reconstructed, Replayer, frame_threads
 from vggd_ns.export.replay.frames import Written, files_of, pictures_of, write_frame
 from vggd_ns.export.replay.kept_tables import KeptTables
 from vggd_ns.export.replay.new_tables import write_new_tables
-from vggd_ns.export.replay.painting.moments import Moment
 from vggd_ns.export.replay.plan import Plan, Settings
 from vggd_ns.export.replay.trial import forecast, try_frames
 from vggd_ns.export.replay.video import write_video
@@ -99,6 +98,7 @@ def _identity(reconstructor: Reconstructor, plan: Plan) -> dict[str, Any]:
         "rig": rig and digest(rig)[:8],
         "data": digest(drives.root.resolve().name, drives.channels)[:8],
         "model": checksum(reconstructor.network.trained_state()),
+        "reconstruction": asdict(reconstructor.config),
         "release": release(),
     }
     return json.loads(json.dumps(job))
@@ -154,11 +154,11 @@ def _write_frames(
         say(f"Going on after {earlier:,} frames.")
 
     def write(
-        replayer: Replayer, number: int, current: Future[Moment], others: list[Future[Moment]]
+        replayer: Replayer, number: int, current: Future[Reconstructed], others: list[Future[Reconstructed]]
     ) -> tuple[str, Written]:
         scene, frame = replayer.drive.name, replayer.drive[number]
         workspace.note_started(files_of(plan, scene, frame))
-        return scene, write_frame(root, plan, scene, number, frame, replayer.paintings(frame, current, others))
+        return scene, write_frame(root, plan, scene, number, frame, replayer.novel_views(frame, current, others))
 
     def queued() -> Iterator[Future]:
         for scene, numbers in left.items():

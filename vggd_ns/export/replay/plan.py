@@ -15,8 +15,8 @@ from vggd_ns.data.records import Shot
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.data.sources.nuscenes.writer import LIDAR, file_name
 from vggd_ns.data.sources.own.rig import Mountings
-from vggd_ns.export.replay.painting.witnesses import likeness
 from vggd_ns.geometry import Cameras
+from vggd_ns.geometry.exposure import view_distances
 from vggd_ns.geometry.paths import motion
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.support.errors import VggdError
@@ -95,11 +95,11 @@ class Plan:
     def numbers(self, drive: Drive) -> Sequence[int]:
         return drive.keys if self.settings.key_frames else range(len(drive))
 
-    def car(self, frame: Frame, own: Pose | None = None) -> Pose:
-        """The recorded car's pose: at a sensor's `own` time if that is known."""
+    def car(self, frame: Frame, at_sensor: Pose | None = None) -> Pose:
+        """The recorded car's pose: at a sensor's own time if that is given."""
         if frame.ego_to_world is None:
             return frame.rig_frame().rig_to_world @ motion(up=-self.height)
-        return frame.ego_to_world if own is None else own
+        return frame.ego_to_world if at_sensor is None else at_sensor
 
     def targets(self, scene: str, frame: Frame) -> list[Target]:
         settings = self.settings
@@ -124,7 +124,7 @@ class Plan:
     def _shot_for(self, channel: str, camera: Cameras, frame: Frame, recorded: Sequence[Cameras]) -> Shot:
         if channel in frame.names:
             return frame.shots[frame.names.index(channel)]
-        return max(zip(frame.shots, recorded), key=lambda pair: likeness(camera, pair[1]))[0]
+        return min(zip(frame.shots, recorded), key=lambda pair: float(view_distances(camera, pair[1])))[0]
 
     def _image_name(self, scene: str, channel: str, shot: Shot, key: bool) -> str:
         suffix = "png" if self.settings.png else "jpg"

@@ -11,6 +11,7 @@ from vggd_ns.data.frames import Frame
 from vggd_ns.export.replay.drive import Replayer
 from vggd_ns.export.replay.frames import write_frame
 from vggd_ns.export.replay.plan import Plan
+from vggd_ns.reconstruction.ground import find_ground
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.support import ranks
 from vggd_ns.support.console import duration, say
@@ -59,20 +60,21 @@ def try_frames(reconstructor: Reconstructor, plan: Plan, pool: ThreadPoolExecuto
 
 def _try(replayer: Replayer, number: int, pool: ThreadPoolExecutor) -> Trial:
     plan, scene = replayer.plan, replayer.drive.name
-    own, neighbours = replayer.ask_for(number)
+    current, neighbours = replayer.ask_for(number)
     wait(neighbours)
-    frame, ground = replayer.drive[number], own.result().survey.ground
+    frame, rgbd = replayer.drive[number], current.result().frame
+    ground = find_ground(rgbd.points, rgbd.valid)
     if frame.ego_to_world is None and ground is not None:
-        plan = replace(plan, height=round(float(ground.clearance), 2))
+        plan = replace(plan, height=round(ground.clearance, 2))
         replayer.plan = plan
     elif frame.ego_to_world is None and plan.rig is not None and plan.rig.has_heights:
         raise VggdError(f"{scene} has no pose of the car and shows no road, so the rig's heights cannot be placed.")
 
     with tempfile.TemporaryDirectory() as scratch:
         started = time.perf_counter()
-        paintings = replayer.paintings(frame, own, neighbours)
-        written = pool.submit(write_frame, Path(scratch), plan, scene, number, frame, paintings).result()
-        seconds = time.perf_counter() - started + own.result().seconds
+        novel_views = replayer.novel_views(frame, current, neighbours)
+        written = pool.submit(write_frame, Path(scratch), plan, scene, number, frame, novel_views).result()
+        seconds = time.perf_counter() - started + current.result().seconds
         size = sum((Path(scratch) / name).stat().st_size for name in written.files)
     if plan.keeps_tables and frame.sweep is not None:
         size += frame.sweep.path.stat().st_size
@@ -82,7 +84,7 @@ def _try(replayer: Replayer, number: int, pool: ThreadPoolExecutor) -> Trial:
 
 def forecast(trial: Trial, threads: int, output: Path) -> None:
     plan = trial.plan
-    fitting = plan.settings.lidar and trial.frame.sweep is not None
+    fitting = plan.settings.lidar and trial.frame.points is not None
     say("Fitting the depth to each frame's LiDAR." if fitting else "The depth is the network's alone, without LiDAR.")
     counts = [len(plan.numbers(plan.drives[name])) for name in plan.scenes]
     longest_share = max(sum(counts[rank :: ranks.count()]) for rank in range(ranks.count()))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from vggd_ns.data.records import Shot
 from vggd_ns.data.sensors.images import Window, read_image
-from vggd_ns.export.replay.painting.moments import box_corners
 from vggd_ns.export.replay.plan import Plan
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.pictures.surround import surround, with_boxes
 from vggd_ns.pictures.video import video_writer
+from vggd_ns.reconstruction.motion import box_corners
 from vggd_ns.support.console import progress
 
 _TILE_HEIGHT = 360

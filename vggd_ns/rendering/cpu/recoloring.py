@@ -69,7 +69,7 @@ def _weigh(
 
 
 @_kernel
-def _pull(
+def _descent(
     members: Members, ends: np.ndarray, blocks: np.ndarray, weights: Weights, goal: Goal, colors: Colors
 ) -> Colors:
     drawn = np.zeros_like(goal)
@@ -89,7 +89,7 @@ def _pull(
         for at in range(4 * block * LANES, (4 * block + 3) * LANES, LANES):
             store(errors, at, load(goal, at) - counted * load(drawn, at))
 
-    pulls = np.empty((len(members), 3), np.float32)
+    directions = np.empty((len(members), 3), np.float32)
     start = 0
     for n in range(len(members)):
         red = green = blue = spread(0.0)
@@ -98,9 +98,9 @@ def _pull(
             red = red + weight * load(errors, at)
             green = green + weight * load(errors, at + LANES)
             blue = blue + weight * load(errors, at + 2 * LANES)
-        pulls[n, 0], pulls[n, 1], pulls[n, 2] = total(red), total(green), total(blue)
+        directions[n, 0], directions[n, 1], directions[n, 2] = total(red), total(green), total(blue)
         start = ends[n]
-    return pulls
+    return directions
 
 
 class StoredBlend:
@@ -112,15 +112,15 @@ class StoredBlend:
         bands = share(lambda top: _weigh(splats, boxes, top, goal, counted), range(0, camera.height, TILE))
         self._bands: list[Any] = [(numbers[members], *rest) for members, *rest in bands]
 
-    def pull(self, colors: Float[Tensor, "gaussian 3"]) -> Float[Tensor, "gaussian 3"]:
+    def descent(self, colors: Float[Tensor, "gaussian 3"]) -> Float[Tensor, "gaussian 3"]:
         values = colors.contiguous().numpy()
 
-        def pull_in(band: int) -> Colors:
+        def descent_in(band: int) -> Colors:
             members, ends, blocks, weights, goal = self._bands[band]
-            return _pull(members, ends, blocks, weights, goal, values)
+            return _descent(members, ends, blocks, weights, goal, values)
 
-        parts = share(pull_in, range(len(self._bands)))
-        pulls = np.zeros_like(values)
+        parts = share(descent_in, range(len(self._bands)))
+        directions = np.zeros_like(values)
         for (members, *_), part in zip(self._bands, parts):
-            add_rows(pulls, members, part)
-        return torch.from_numpy(pulls)
+            add_rows(directions, members, part)
+        return torch.from_numpy(directions)

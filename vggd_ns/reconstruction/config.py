@@ -1,0 +1,20 @@
+"""Every setting of what follows the network. Results record it."""
+# ruff: noqa: RUF009
+
+from dataclasses import dataclass
+
+from vggd_ns.reconstruction.depth.stages import DepthStages
+from vggd_ns.reconstruction.frame.detail import Detail
+from vggd_ns.reconstruction.ibr.renderer import ImageBasedRenderer
+from vggd_ns.reconstruction.neighbours import NeighbourConfig
+
+
+@dataclass(frozen=True)
+class ReconstructionConfig:
+    depth: DepthStages = DepthStages()
+    """From the network's depth to an RGB-D frame."""
+    detail: Detail = Detail()
+    """From that to a frame's Gaussians."""
+    neighbours: NeighbourConfig = NeighbourConfig()
+    renderer: ImageBasedRenderer = ImageBasedRenderer()
+    """From several RGB-D frames to a novel view."""

@@ -1,0 +1,1 @@
+"""The stages from the network's depth to an RGB-D frame. None has weights, so each serves any model."""

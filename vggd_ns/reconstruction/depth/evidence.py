@@ -1,0 +1,39 @@
+"""What the depth stages know of a frame besides its pictures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from jaxtyping import Float
+from torch import Tensor
+
+from vggd_ns.geometry import Cameras, Views
+from vggd_ns.geometry.lidar import visible_returns
+from vggd_ns.reconstruction.inputs import FrameInputs
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """In the rig frame, at the network's size and on its device."""
+
+    inputs: FrameInputs
+    cameras: Cameras
+    features: Float[Tensor, "view channel height width"]
+    """The network's."""
+
+    @cached_property
+    def points(self) -> Float[Tensor, "point 3"] | None:
+        return self.inputs.points_in_rig(self.features.device)
+
+    @cached_property
+    def returns(self) -> tuple[Float[Tensor, "view height width"], Float[Tensor, "view height width 3"]]:
+        """The depth of the LiDAR return that each pixel sees, or 0, and the return itself."""
+        assert self.points is not None
+        depth, indices = visible_returns(self.points, self.cameras)
+        return depth, self.points[indices]
+
+    @cached_property
+    def stereo_neighbours(self) -> Sequence[Views]:
+        """With their cameras on the host."""
+        neighbours = map(self.inputs.in_rig, self.inputs.stereo_neighbours)
+        return [views.map(lambda maps: maps.to(self.features.device), views.cameras) for views in neighbours]

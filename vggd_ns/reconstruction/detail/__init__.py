@@ -1,1 +1,0 @@
-"""Detail: geometry carried up to the size of the photos, and coloured from them."""

@@ -1,0 +1,102 @@
+"""Outpainting: what lies outside every camera's view, such as the ground under the car and the sides of a narrow rig.
+
+A street changes least along the car's axis. So the panorama has its poles ahead and behind, and colours and distances
+from that axis are inpainted along its meridians. Kerbs, lanes and walls then go on where they were heading.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from vggd_ns.geometry import Gaussians
+from vggd_ns.geometry.projection import Projection
+from vggd_ns.reconstruction.frame.surfels import GAPLESS_SCALE, OPAQUE, from_tangents
+from vggd_ns.reconstruction.ground import ON_GROUND, find_ground
+from vggd_ns.reconstruction.inpainting import push_pull
+from vggd_ns.reconstruction.maps import resize, slope
+from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame
+
+BACKDROP_RADIUS = 900.0
+"""Metres. Gaussians are sorted by camera z, so it must be well behind the farthest pixels of a wide lens."""
+_BACKDROP_ROWS = 24
+
+
+@dataclass(frozen=True)
+class Outpainting:
+    share: float = 0.03
+    """Of the budget, at most."""
+    most: int = 60_000
+    least_radius: float = 1.2
+    """Metres from the car's axis within which nothing is taken to stand."""
+    strides: tuple[int, int] = (8, 2)
+    """Of the inpainting, along the meridians and across them."""
+
+    def __call__(self, frame: RgbdFrame, budget: int) -> tuple[Gaussians, Gaussians]:
+        """The surroundings that no camera saw, and a backdrop behind everything."""
+        rows = max(int(math.sqrt(min(self.share * budget, self.most) / 2)), 4)
+        inverse_radius = 1 / frame.points[..., 1:].norm(dim=-1).clamp(min=self.least_radius)
+        panorama = self._panorama(frame, torch.cat([frame.colors, inverse_radius[:, None]], dim=1), frame.valid, rows)
+        colors, inverse_radius = panorama[:3], panorama[3]
+
+        # Below the horizon, the ground plane takes over, in the road's own colours.
+        directions, sine = _directions(rows, colors.device)
+        if (ground := find_ground(frame.points, frame.valid)) is not None:
+            plane = (ground.clearance - ground.height(directions / sine[..., None])) / ground.clearance
+            is_ground = (plane > 0.7 * inverse_radius) | (directions[..., 2] < -0.7 * sine)
+            road = self._panorama(frame, frame.colors, frame.valid & (ground.height(frame.points) < ON_GROUND), rows)
+            colors = torch.where(is_ground, road, colors)
+            inverse_radius = torch.where(is_ground, plane.clamp(max=4), inverse_radius)
+
+        surroundings = _surfels(directions, (inverse_radius * sine).clamp(min=1 / MAX_DEPTH), colors)
+        projection = Projection.of(surroundings.means[None], frame.cameras)
+        in_view = (projection.inside & (projection.sample(frame.valid, "nearest") > 0)).any(0)
+        return surroundings[(~in_view).nonzero()[:, 0]], _backdrop(panorama[:3])
+
+    def _panorama(
+        self,
+        frame: RgbdFrame,
+        maps: Float[Tensor, "view channel height width"],
+        used: Bool[Tensor, "view height width"],
+        rows: int,
+    ) -> Float[Tensor, "channel row column"]:
+        """Rows run from ahead to behind. Columns go once around the car's axis, from straight up."""
+        x, y, z = frame.points.flatten(0, 2).T.contiguous()
+        row = (torch.atan2(y.hypot(z), x) / math.pi * rows).long().clamp(0, rows - 1)
+        column = ((torch.atan2(y, -z) / math.pi + 1) * rows).long().clamp(0, 2 * rows - 1)
+        values = torch.cat([maps * used[:, None], used[:, None]], dim=1).transpose(0, 1).flatten(1)
+        totals = values.new_zeros(len(values), 2 * rows * rows).index_add_(1, row * 2 * rows + column, values)
+        totals = totals.view(-1, rows, 2 * rows)
+        return push_pull(totals[:-1] / totals[-1].clamp(min=1), totals[-1], self.strides)
+
+
+def _directions(rows: int, device: torch.device) -> tuple[Float[Tensor, "row column 3"], Float[Tensor, "row column"]]:
+    """Each cell's unit direction, and the sine of its angle to the car's axis."""
+    angles = (torch.arange(2 * rows, device=device) + 0.5) * math.pi / rows
+    polar, turn = torch.meshgrid(angles[:rows], angles - math.pi, indexing="ij")
+    return torch.stack([polar.cos(), polar.sin() * turn.sin(), -polar.sin() * turn.cos()], dim=-1), polar.sin()
+
+
+def _surfels(
+    directions: Float[Tensor, "row column 3"],
+    inverse_range: Float[Tensor, "row column"],
+    colors: Float[Tensor, "3 row column"],
+) -> Gaussians:
+    """One for each cell, along the surface through its neighbours."""
+    means = directions / inverse_range[..., None]
+    along, across = (
+        torch.gradient(directions, dim=axis)[0] / inverse_range[..., None]
+        - slope(inverse_range.log(), axis).clamp(-0.3, 0.3)[..., None] * means
+        for axis in (0, 1)
+    )
+    tangents = (GAPLESS_SCALE * tangent.flatten(0, 1) for tangent in (along, across))
+    return from_tangents(means.flatten(0, 1), *tangents, colors.flatten(1).T)  # pyright: ignore[reportCallIssue]
+
+
+def _backdrop(colors: Float[Tensor, "3 row column"]) -> Gaussians:
+    means = BACKDROP_RADIUS * _directions(_BACKDROP_ROWS, colors.device)[0].flatten(0, 1)
+    scales = torch.full_like(means, GAPLESS_SCALE * BACKDROP_RADIUS * math.pi / _BACKDROP_ROWS)
+    colors = resize(colors, (_BACKDROP_ROWS, 2 * _BACKDROP_ROWS), "area").flatten(1).T
+    return Gaussians(means, means.new_full((len(means), 4), 0.5), scales, torch.full_like(means[:, 0], OPAQUE), colors)
