@@ -29,4 +29,6 @@ def test_depth_is_scored_only_on_returns_that_depth_completion_never_saw(street,
 def test_detail_is_scored_at_the_photos_own_size(street):
     bins = open_data(street, (32, 56)).for_scoring()
     bin, drawn = predict_with_stages(Reconstructor.load(device="cpu"), bins, 0, Stages(detail=True))
-    assert drawn.rgb.shape == (18, 3, 72, 128) and decibels(drawn.rgb[12], bin.context.images[0]) > 30
+    front, photo = drawn.rgb[12], bin.context.images[0]
+    assert drawn.rgb.shape == (18, 3, 72, 128) and decibels(front, photo) > 25
+    assert decibels(front[..., 24:-24], photo[..., 24:-24]) > 30  # Where no other camera draws.

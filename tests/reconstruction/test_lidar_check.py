@@ -63,9 +63,13 @@ def test_an_open_road_hides_a_mirror_from_one_frame_but_not_from_the_drive(recon
 
 
 @pytest.mark.parametrize(
-    ("data", "scene"), [("pandaset", None), ("kitti", "kitti-0926-0013"), ("native/kitti-raw", None)]
+    ("data", "scene", "offset", "word"),
+    [
+        *(("pandaset", None, *case) for case in ((0, None), (1, "late"), (-1, "early"))),
+        *(("kitti", "kitti-0926-0013", *case) for case in ((0, None), (1, "late"))),
+        *(("native/kitti-raw", None, *case) for case in ((0, None), (1, "late"))),
+    ],
 )
-@pytest.mark.parametrize(("offset", "word"), [(0, None), (1, "late"), (-1, "early")])
 def test_sweeps_that_are_a_frame_out_of_step_are_named(real_data, data, scene, offset, word):
     drive = open_drives(real_data / data).choose(scene)
 

@@ -18,13 +18,16 @@ from vggd_ns.support.transfers import upload_like
 Map = Float[Tensor, "height width"]
 
 
-def select_views(frame: RgbdFrame, overlaps: Overlaps | None, focal_power: float) -> Bool[Tensor, "view height width"]:
+def select_views(
+    frame: RgbdFrame, overlaps: Overlaps | None, focal_power: float, first_bias: float
+) -> Bool[Tensor, "view height width"]:
     """Whether a pixel is its own camera's to draw: no other sees its surface more centrally and more sharply."""
     if overlaps is None:
         return frame.valid
-    focals = torch.cat([photo.camera.focal.mean(1) for photo in frame.photos])
-    sharper = (focals[overlaps.target_views] / focals[overlaps.source_views]) ** focal_power
-    theirs = centrality(overlaps.projection) * upload_like(sharper, frame.disparity)[:, None, None]
+    priority = torch.cat([photo.camera.focal.mean(1) for photo in frame.photos]) ** focal_power
+    priority[0] *= first_bias
+    ratios = upload_like(priority[overlaps.target_views] / priority[overlaps.source_views], frame.disparity)
+    theirs = centrality(overlaps.projection) * ratios[:, None, None]
     ours = centrality(Projection.of(overlaps.sources.points, overlaps.sources.cameras))
     return frame.valid & (overlaps.sum_by_source((overlaps.covisible & (theirs > ours)).float(), len(frame)) == 0)
 

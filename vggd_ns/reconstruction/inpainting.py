@@ -4,8 +4,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from vggd_ns.reconstruction.maps import Maps, dilate, resize
-from vggd_ns.reconstruction.rgbd import EDGE_STEP, MAX_DEPTH, RgbdFrame
+from vggd_ns.reconstruction.maps import Maps, dilate, erode, resize
+from vggd_ns.reconstruction.rgbd import EDGE_STEP, MAX_DEPTH, SKY_DEPTH, RgbdFrame
 
 ALONG_ROWS = (2, 4)
 """Strides that carry values further sideways, as a street's layers run."""
@@ -32,7 +32,15 @@ def occluded_background(
     """Disparity and colour carried on from the `rim` pixels on the far side of each edge, and where they are hidden."""
     disparity, step = frame.disparity, EDGE_STEP / frame.focal
     far_side = frame.valid & (dilate(disparity, rim) - disparity > 2 * rim * step)
-    filled = push_pull(torch.cat([frame.colors, disparity[:, None]], dim=1), far_side[:, None], ALONG_ROWS)
+    # The skyline's depth is blurred, so it only seems to be a background.
+    sky = disparity < 1 / SKY_DEPTH
+    far_side &= sky | ~dilate(sky, rim)
+
+    # Sky and surfaces are inpainted apart, since a blend of them would float.
+    maps = torch.cat([frame.colors, disparity[:, None]], dim=1)
+    surfaces = push_pull(maps, (far_side & ~sky)[:, None], ALONG_ROWS)
+    open_sky = push_pull(maps, (frame.valid & erode(sky, 1))[:, None])
+    filled = torch.where(push_pull(sky.float(), far_side, ALONG_ROWS)[:, None] > 0.5, open_sky, surfaces)
     behind = filled[:, 3].clamp(min=1 / MAX_DEPTH)
     has_edges = far_side.flatten(1).any(1)[:, None, None]
     return behind, filled[:, :3], dilate(disparity - behind > step, 2) & frame.valid & has_edges

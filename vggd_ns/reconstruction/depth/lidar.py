@@ -31,6 +31,8 @@ class LidarCompletion:
     """Returns consulted for each pixel."""
     distance_cost: float = 0.8
     """Of the logarithm of one plus the squared distance to the return, in hundredths of a radian."""
+    sky_cost: float = 4.0
+    """Added to that where the network sees sky, so that a return from a wire moves little but the wire."""
     anisotropy: float = 0.15
     """The share of a squared distance that counts along a line of even depth: up a wall, or across the road."""
     color_cost: float = 7.0
@@ -72,8 +74,7 @@ class LidarCompletion:
         """Median scaling, also of the cameras that see no return. It fades out towards the sky."""
         error = torch.where(hit, measured - predicted, torch.nan).flatten().nanmedian(0).values.nan_to_num()
         confidence = 1 / (1 + (self.few_returns / hit.sum()) ** 2)
-        below_sky = ((math.log(1.2 * SKY_DEPTH) - predicted) / math.log(2)).clamp(0, 1)
-        return predicted + error * confidence * below_sky
+        return predicted + error * confidence * (1 - _skyness(predicted))
 
     def _neighbours(self, hit: Bool[Tensor, "view height width"]) -> Int64[Tensor, "view hypothesis pixel"]:
         """The returns nearest to the points of a spiral around each pixel. It is wider where returns are scarce."""
@@ -121,11 +122,17 @@ class LidarCompletion:
             hypotheses = torch.where(on_ground, _at(offset, neighbours).sub_(_rows(plane.log())), hypotheses)
             squared = torch.where(on_ground, down.add_(across, alpha=self.anisotropy), squared)
 
-        costs = squared.log1p_().mul_(self.distance_cost).add_(relief.abs_(), alpha=self.relief_cost)
+        distance_cost = self.distance_cost + self.sky_cost * _rows(_skyness(predicted))
+        costs = squared.log1p_().mul_(distance_cost).add_(relief.abs_(), alpha=self.relief_cost)
         components = _principal_components(evidence.features, self.features)
         for guide in torch.cat([self.color_cost / 3 * frame.colors, self.feature_cost * components], dim=1).unbind(1):
             costs += difference(guide).abs_()
         return hypotheses, costs
+
+
+def _skyness(log_depth: Maps) -> Maps:
+    """0 for a surface, rising to 1 for the sky."""
+    return ((log_depth - math.log(0.6 * SKY_DEPTH)) / math.log(2)).clamp(0, 1)
 
 
 def _rows(maps: Tensor) -> Tensor:

@@ -128,7 +128,7 @@ def _corrections(inputs: FrameInputs) -> list[tuple[str, Pose]]:
     in_world = [
         ("are in the car's frame, under the LiDAR's pose", car @ invert(sensor)),
         ("are in the world already, and were posed twice", invert(sensor)),
-        ("have the inverse of their pose", invert(sensor) @ invert(stated)),
+        ("have the inverse of their pose", invert(stated @ stated)),
         *(("have no pose: they lie around the world's origin", rig @ turn) for turn in turns[::3]),
     ]
     in_world += [(cause, sensor @ change @ invert(sensor)) for cause, change in in_sensor]

@@ -33,7 +33,7 @@ class LidarTiming:
     returns: int = 8000
     max_cost: float = 0.1
     """A greater difference in brightness costs no more, since the return may be occluded."""
-    margin: float = 0.07
+    margin: float = 0.04
     """The share by which an offset must lower one frame's cost. It shrinks with the root of the frames' number."""
 
     def note(self, drive: Drive) -> str | None:

@@ -26,6 +26,8 @@ from vggd_ns.support.transfers import upload_like
 
 DEFAULT_BUDGET = 2_000_000
 _BUDGETS = (20_000, 50_000_000)
+_SENSOR_ROWS = 720
+"""A photo this high is a sensor's own. Its outermost rows are often dark, and would hang in the sky as a line."""
 
 
 def check_budget(budget: int) -> None:
@@ -40,6 +42,10 @@ class Detail:
     """Of each view, at which overlaps are found and holes inpainted."""
     focal_power: float = 3.0
     """How strongly the longer lens is preferred where cameras overlap."""
+    first_camera_bias: float = 2.0
+    """And the first camera, so that the view ahead is of one piece."""
+    seam: int = 2
+    """Coarse pixels by which a camera draws past its part, so that no crack opens."""
     max_seam_correction: float = 0.25
     pixel_scale: float = 0.35
     """Of a single pixel's Gaussian, which the renderer's low-pass filter widens."""
@@ -58,7 +64,7 @@ class Detail:
         coarse = frame.downsampled(self.coarse_pixels)
         overlaps = Overlaps.of(coarse)
         correction = seam_correction(coarse, overlaps, self.max_seam_correction)
-        selected = select_views(coarse, overlaps, self.focal_power)
+        selected = select_views(coarse, overlaps, self.focal_power, self.first_camera_bias)
 
         # What no camera saw takes about a tenth of the budget.
         balanced = replace(coarse, colors=(coarse.radiance + correction).relu())
@@ -66,7 +72,7 @@ class Detail:
         inpainted = Gaussians.cat([self.disocclusion(balanced, selected, budget), surroundings])
         inpainted = Gaussians.cat([self.disocclusion.pushed_behind(inpainted, coarse), backdrop])
 
-        trees = list(map(_quadtree, frame.photos, dilate(selected, 1)))
+        trees = list(map(_quadtree, frame.photos, dilate(selected, self.seam)))
         threshold = threshold_for(trees, budget - len(inpainted))
         pixels = sum(photo.pixels[0].numel() for photo in frame.photos)
         iterations = min(max(self.pixel_iterations // pixels, self.iterations[0]), self.iterations[1])
@@ -87,6 +93,8 @@ class Detail:
         """One camera's surfels, with their colours fitted to its photo."""
         (photo,), (gain,) = view.photos, view.gains
         target = photo.pixels / (255 * gain[:, None, None]) + resize(correction, photo.camera.size)
+        if photo.camera.height >= _SENSOR_ROWS:
+            target[:, 0], target[:, -1] = target[:, 1], target[:, -2]
         centres, sides = tree.leaves(threshold)
         photo_size, map_size = upload_like(torch.tensor([photo.camera.size[::-1], view.size[::-1]]), centres)
         cells = Projection((2 * centres / photo_size - 1)[None], sides[None])

@@ -8,16 +8,16 @@ import math
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
 from vggd_ns.geometry import Gaussians
 from vggd_ns.geometry.projection import Projection
 from vggd_ns.reconstruction.frame.surfels import GAPLESS_SCALE, OPAQUE, from_tangents
 from vggd_ns.reconstruction.ground import ON_GROUND, find_ground
-from vggd_ns.reconstruction.inpainting import push_pull
+from vggd_ns.reconstruction.inpainting import ALONG_ROWS, push_pull
 from vggd_ns.reconstruction.maps import resize, slope
-from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame
+from vggd_ns.reconstruction.rgbd import MAX_DEPTH, SKY_DEPTH, RgbdFrame
 
 BACKDROP_RADIUS = 900.0
 """Metres. Gaussians are sorted by camera z, so it must be well behind the farthest pixels of a wide lens."""
@@ -38,38 +38,52 @@ class Outpainting:
         """The surroundings that no camera saw, and a backdrop behind everything."""
         rows = max(int(math.sqrt(min(self.share * budget, self.most) / 2)), 4)
         inverse_radius = 1 / frame.points[..., 1:].norm(dim=-1).clamp(min=self.least_radius)
-        panorama = self._panorama(frame, torch.cat([frame.colors, inverse_radius[:, None]], dim=1), frame.valid, rows)
-        colors, inverse_radius = panorama[:3], panorama[3]
+        is_sky = frame.points.norm(dim=-1) > SKY_DEPTH
+        maps = torch.cat([frame.colors, inverse_radius[:, None], is_sky[:, None]], dim=1)
+        panorama = _panorama(frame.points, maps, frame.valid, rows, self.strides)
+        directions, sine = _directions(rows, maps.device)
+
+        # The sky changes least along the horizon, so its panorama has its poles above and below.
+        sky = _panorama(frame.points.roll(1, -1), frame.colors, frame.valid & is_sky, rows, ALONG_ROWS)
+        is_sky = (panorama[4] > 0.5) & (directions[..., 2] > 0)
+        colors = torch.where(is_sky, sky.flatten(1)[:, _cells(directions.roll(1, -1), rows)], panorama[:3])
+        inverse_radius = panorama[3].masked_fill(is_sky, 0)
 
         # Below the horizon, the ground plane takes over, in the road's own colours.
-        directions, sine = _directions(rows, colors.device)
         if (ground := find_ground(frame.points, frame.valid)) is not None:
             plane = (ground.clearance - ground.height(directions / sine[..., None])) / ground.clearance
             is_ground = (plane > 0.7 * inverse_radius) | (directions[..., 2] < -0.7 * sine)
-            road = self._panorama(frame, frame.colors, frame.valid & (ground.height(frame.points) < ON_GROUND), rows)
+            on_ground = frame.valid & (ground.height(frame.points) < ON_GROUND)
+            road = _panorama(frame.points, frame.colors, on_ground, rows, self.strides)
             colors = torch.where(is_ground, road, colors)
             inverse_radius = torch.where(is_ground, plane.clamp(max=4), inverse_radius)
 
         surroundings = _surfels(directions, (inverse_radius * sine).clamp(min=1 / MAX_DEPTH), colors)
         projection = Projection.of(surroundings.means[None], frame.cameras)
         in_view = (projection.inside & (projection.sample(frame.valid, "nearest") > 0)).any(0)
-        return surroundings[(~in_view).nonzero()[:, 0]], _backdrop(panorama[:3])
+        return surroundings[(~in_view).nonzero()[:, 0]], _backdrop(colors)
 
-    def _panorama(
-        self,
-        frame: RgbdFrame,
-        maps: Float[Tensor, "view channel height width"],
-        used: Bool[Tensor, "view height width"],
-        rows: int,
-    ) -> Float[Tensor, "channel row column"]:
-        """Rows run from ahead to behind. Columns go once around the car's axis, from straight up."""
-        x, y, z = frame.points.flatten(0, 2).T.contiguous()
-        row = (torch.atan2(y.hypot(z), x) / math.pi * rows).long().clamp(0, rows - 1)
-        column = ((torch.atan2(y, -z) / math.pi + 1) * rows).long().clamp(0, 2 * rows - 1)
-        values = torch.cat([maps * used[:, None], used[:, None]], dim=1).transpose(0, 1).flatten(1)
-        totals = values.new_zeros(len(values), 2 * rows * rows).index_add_(1, row * 2 * rows + column, values)
-        totals = totals.view(-1, rows, 2 * rows)
-        return push_pull(totals[:-1] / totals[-1].clamp(min=1), totals[-1], self.strides)
+
+def _cells(points: Float[Tensor, "*batch 3"], rows: int) -> Int64[Tensor, "*batch"]:
+    """Rows run from ahead to behind. Columns go once around the x axis, from straight up."""
+    x, y, z = points.movedim(-1, 0).contiguous()
+    row = (torch.atan2(y.hypot(z), x) / math.pi * rows).long().clamp(0, rows - 1)
+    column = ((torch.atan2(y, -z) / math.pi + 1) * rows).long().clamp(0, 2 * rows - 1)
+    return row * 2 * rows + column
+
+
+def _panorama(
+    points: Float[Tensor, "view height width 3"],
+    maps: Float[Tensor, "view channel height width"],
+    used: Bool[Tensor, "view height width"],
+    rows: int,
+    strides: tuple[int, int],
+) -> Float[Tensor, "channel row column"]:
+    """The mean of the used pixels in each cell, inpainted where there are none."""
+    values = torch.cat([maps * used[:, None], used[:, None]], dim=1).transpose(0, 1).flatten(1)
+    totals = values.new_zeros(len(values), 2 * rows * rows).index_add_(1, _cells(points, rows).flatten(), values)
+    totals = totals.view(-1, rows, 2 * rows)
+    return push_pull(totals[:-1] / totals[-1].clamp(min=1), totals[-1], strides)
 
 
 def _directions(rows: int, device: torch.device) -> tuple[Float[Tensor, "row column 3"], Float[Tensor, "row column"]]:
