@@ -237,7 +237,7 @@ def compile_inference(args: Arguments) -> None:
 def compile_training(args: Arguments) -> None:
     bench = Bench(args, compiled=True)
     network, context = bench.network.train(), bench.inputs.bin.context
-    scene = network(context, tokens=next(network.encode([context] * _BINS_PER_STEP)))
+    scene = network(context, encoding=next(network.encode([context] * _BINS_PER_STEP)))
     sum(tensor.mean() for tensor in (scene.depth, *scene.gaussians().tensors)).backward()
     print("Each stage is one graph.")
 

@@ -523,6 +523,7 @@ def main() -> None:
     start_thread = threading.Thread._bootstrap_inner
 
     def with_gpu(thread: threading.Thread) -> None:
+        torch._C._set_only_lift_cpu_tensors(True)
         torch._C._push_on_torch_dispatch_stack(gpu)
         start_thread(thread)
 

@@ -194,7 +194,7 @@ def test_every_convolution_gets_maps_whose_strides_say_channels_last(tiny_vggt):
 def test_frames_that_are_encoded_together_do_not_inform_each_other(network):
     first, second = smooth_views().images, smooth_views().images.flip(-1, -2)
     together = network.backbone(torch.cat([first, second]), 1, frames=2)
-    for tokens, images in ((together[:3], first), (together[3:], second)):
+    for tokens, images in zip(together.chunk(2), (first, second), strict=True):
         alone = network.backbone(images, 1)
         torch.testing.assert_close(vars(tokens), vars(alone), atol=1e-4, rtol=0)
 

@@ -102,6 +102,14 @@ class NetworkConfig:
         return torch.bfloat16 if self.bfloat16 and fast else torch.float32
 
 
+@dataclass(frozen=True)
+class Encoding:
+    """What a frame's forward pass needs that no trained weight affects."""
+
+    tokens: Tokens
+    visible: list[VisibleCells] | None
+
+
 class Vggd(nn.Module):
     def __init__(self, config: NetworkConfig, pretrained: Pretrained, trust_code: bool = False) -> None:
         super().__init__()
@@ -171,13 +179,15 @@ class Vggd(nn.Module):
         enabled = self.config.dtype(self.device) == torch.bfloat16
         return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=torch.is_grad_enabled())
 
-    def forward(self, views: Views, pixel_only: bool = False, tokens: Tokens | None = None) -> Reconstruction:
+    def forward(self, views: Views, pixel_only: bool = False, encoding: Encoding | None = None) -> Reconstruction:
         """The cameras must be in the rig frame. Only images, cameras and masks are read, from any device.
 
-        `pixel_only` skips the volume head and the shell. `tokens` are the frame's from `encode`.
+        `pixel_only` skips the volume head and the shell. `encoding` is the frame's from `encode`.
         """
+        if encoding is not None:
+            return self._stages(self._uploaded(views), encoding.visible, pixel_only, encoding.tokens)
         visible = self._visible_cells(views, pixel_only)
-        return self._stages(self._uploaded(views), visible, pixel_only, tokens)
+        return self._stages(self._uploaded(views), visible, pixel_only)
 
     @torch.no_grad()
     def infer(self, views: Views, pixel_only: bool = False) -> Reconstruction:
@@ -192,18 +202,18 @@ class Vggd(nn.Module):
             inputs = (self._uploaded(views), visible, pixel_only)
             return self._inference_graphs.run(self._stages, inputs, self, repr(self.config))
 
-    def encode(self, frames: Sequence[Views]) -> Iterator[Tokens]:
-        """The frozen backbone's tokens of each frame. A GPU takes several frames together, in a CUDA graph."""
+    def encode(self, frames: Sequence[Views]) -> Iterator[Encoding]:
+        """For each frame in turn. A GPU takes several through the backbone together."""
         count = _FRAMES_AT_ONCE if self.device.type == "cuda" else 1
         for _, group in itertools.groupby(frames, key=lambda views: views.images.shape):
-            while batch := [_masked(self._uploaded(views)).images for views in itertools.islice(group, count)]:
-                inputs = (torch.cat(batch), len(batch))
+            while batch := list(itertools.islice(group, count)):
+                visible = [self._visible_cells(views, pixel_only=False) for views in batch]
+                inputs = (torch.cat([_masked(self._uploaded(views)).images for views in batch]), len(batch))
                 if self._uses_graphs() and "backbone" not in self.config.outside_parts():
                     tokens = self._backbone_graphs.run(self._tokens, inputs, self.backbone, repr(self.config))
                 else:
                     tokens = self._tokens(*inputs)
-                views = len(batch[0])
-                yield from (tokens[frame * views : (frame + 1) * views] for frame in range(len(batch)))
+                yield from map(Encoding, tokens.chunk(len(batch)), visible)
 
     def _stages(
         self, views: Views, visible: list[VisibleCells] | None, pixel_only: bool, tokens: Tokens | None = None

@@ -146,11 +146,11 @@ class Learner:
         self._zero_gradients()
         terms: Terms = {}
         ratios = torch.full((1,), torch.nan, device=device)
-        bins = [bin.to(device) for bin in bins]
-        encoded = self.network.encode([bin.context for bin in bins])
-        for draw, bin, tokens in zip(self.config.own_draws(progress.step), bins, encoded, strict=True):
+        encodings = self.network.encode([bin.context for bin in bins])
+        for draw, bin, encoding in zip(self.config.own_draws(progress.step), bins, encodings, strict=True):
             torch.manual_seed(int(digest(self.seed, draw)[:15], 16))  # so that resuming or more ranks change nothing
-            scene = self.network(bin.context, tokens=tokens)
+            bin = bin.to(device)
+            scene = self.network(bin.context, encoding=encoding)
             for name, value in self.loss.backward(scene, bin, progress, 1 / self.config.total_bins()).items():
                 terms[name] = terms.get(name, 0) + value / len(bins)
             if (reference := bin.context.depth) is not None:

@@ -18,8 +18,11 @@ class Tokens:
     geometry: list[Float[Tensor, "view row column channel"]]
     appearance: list[Float[Tensor, "view row column channel"]]
 
-    def __getitem__(self, views: slice) -> "Tokens":
-        return Tokens([level[views] for level in self.geometry], [level[views] for level in self.appearance])
+    def chunk(self, frames: int) -> list["Tokens"]:
+        """Each frame's, where the views of several follow each other."""
+        views = len(self.geometry[0]) // frames
+        parts = (slice(frame * views, (frame + 1) * views) for frame in range(frames))
+        return [Tokens([t[part] for t in self.geometry], [t[part] for t in self.appearance]) for part in parts]
 
 
 class Backbone(nn.Module):
