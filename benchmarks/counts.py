@@ -89,6 +89,8 @@ def training_bin(gpu: SimulatedGpu, folder: Path, args: argparse.Namespace) -> S
         learner = paper.learner_of(network, folder, small=False)
         learner.config.bins_per_step = len(bins)
         contexts = [bin.context for bin in bins]
+        learner.zero_gradients()
+        learner.optimizer.step()  # The first step makes AdamW's moments.
         return count(gpu, lambda: learner.step(0, bins), lambda: list(network.encode(contexts)), len(bins))
 
 

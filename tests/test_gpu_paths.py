@@ -57,7 +57,7 @@ def test_the_papers_size_keeps_within_its_counts():
     names = ("billion_exponentials", "gigabytes_moved", "launches", "host_syncs")
     for job, teraflops, limits in (
         ("reconstruction", 17.9, (30, 80, 200, 0)),
-        ("training_bin", 44, (70, 250, 7000, 9)),
+        ("training_bin", 47.1, (50, 235, 7300, 8)),
     ):
         found = counts[job]
         assert found["teraflops"] == pytest.approx(teraflops, rel=0.05)

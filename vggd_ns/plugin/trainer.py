@@ -210,7 +210,7 @@ class VggdTrainer(Trainer):
         self.stop_training = self.stop_training or last  # nerfstudio 1.1.5 would count from the resumed step.
         self.pipeline.model.forget_scene()
         logged = {
-            "learning_rate": report.rate,
+            "learning_rate": report.learning_rate,
             "gradient_norm": report.gradient_norm,
             "non_finite_steps": self.learner.non_finite,
             "bad_bins": len(self.bins.bad),

@@ -58,7 +58,7 @@ class TrainingConfig:
 class StepReport:
     terms: dict[str, float]
     """Weighted loss terms, averaged over this rank's bins."""
-    rate: float
+    learning_rate: float
     gradient_norm: float
     depth_ratio: float | None
     """The median of predicted over reference depth. Far from 1, the scene has the wrong scale."""
@@ -120,7 +120,7 @@ class Learner:
             )
         return StepReport(dict(zip(terms, values)), learning_rate, norm, ratio if math.isfinite(ratio) else None)
 
-    def _zero_gradients(self) -> None:
+    def zero_gradients(self) -> None:
         """Ranks must exchange the same tensors, and torch 2.1's fused AdamW needs each parameter's very strides."""
         self.optimizer.zero_grad(set_to_none=False)
         for parameter in self.parameters:
@@ -143,7 +143,7 @@ class Learner:
         """The mean terms, and the last bin's depth ratio, which is NaN without a reference."""
         device = self.network.device
         self.network.train()
-        self._zero_gradients()
+        self.zero_gradients()
         terms: Terms = {}
         ratios = torch.full((1,), torch.nan, device=device)
         encodings = self.network.encode([bin.context for bin in bins])

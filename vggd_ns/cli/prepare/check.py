@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
+from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
+
 
 def run(
     data: Path,
@@ -10,13 +12,11 @@ def run(
     weights: str | None = None,
     depth_reference: Literal["auto", "lidar", "metric3d", "none"] = "auto",
     resolution: tuple[int, int] | None = None,
-    version: str | None = None,
     labels: Path | None = None,
     device: str | None = None,
     compile: bool = False,
     attention: Literal["auto", "flash", "cudnn", "efficient"] = "auto",
-    cameras: tuple[str, ...] = (),
-    odd_rig: bool = False,
+    source: Unprefixed[DataFlags] = NO_FLAGS,
 ) -> None:
     """Try the data, the renderer, the backbone and a training step, and say what the whole run would take.
 
@@ -26,17 +26,13 @@ def run(
         weights: The backbone's hub id or file, instead of the method's own.
         depth_reference: What supervises depth.
         resolution: Height and width. By default the method's own.
-        version: The dataset's folder of tables, if it has several.
         labels: The --output of `vggd label`, if it was given one.
         device: cpu or cuda:N. By default a GPU, if there is one.
         compile: As ns-train's --training.compile.
         attention: As ns-train's --training.attention.
-        cameras: The cameras to use, by name. By default all.
-        odd_rig: Take the calibration as it is, though no ordinary vehicle would have it.
     """
     import torch
 
-    from vggd_ns.data.config import DataConfig
     from vggd_ns.network.backbones.loading import default_weights
     from vggd_ns.support.devices import choose_device
     from vggd_ns.training.readiness import check
@@ -47,15 +43,8 @@ def run(
     recipe.network.backbone.weights = weights or default_weights(recipe.network.backbone)
     recipe.training.compile = compile
     recipe.training.attention = attention
-    config = DataConfig(
-        data,
-        version,
-        resolution,
-        recipe.pixels,
-        depth_reference=depth_reference,
-        labels=labels,
-        cameras=cameras,
-        odd_rig=odd_rig,
+    config = source.config(
+        data, resolution=resolution, default_pixels=recipe.pixels, depth_reference=depth_reference, labels=labels
     )
     for finding in check(recipe, config, choose_device(device)):
         print(finding, flush=True)
