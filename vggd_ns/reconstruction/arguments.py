@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float64, Shaped
+from jaxtyping import Bool, Float, Float64, Shaped
 from PIL import Image
 from torch import Tensor
 
@@ -66,6 +66,14 @@ def checked_points(points: Any) -> Float64[Tensor, "point 3"] | None:
     if tensor.ndim != 2 or tensor.shape[1] != 3:
         raise VggdError(f"`points` has the shape {tuple(tensor.shape)}. Give (N, 3): x, y, z in the cameras' world.")
     return tensor[tensor.isfinite().all(1)].double()
+
+
+def checked_depth(depth: Any, count: int) -> list[Float[Tensor, "_ _"]]:
+    maps = [_tensor(item, f"Depth map {n}") for n, item in enumerate(_per_camera(depth, count, "depth maps", axes=2))]
+    for number, values in enumerate(maps):
+        if values.squeeze().ndim != 2 or (values.ndim == 3 and len(values) != 1):
+            raise VggdError(f"Depth map {number} has the shape {tuple(values.shape)}. Give (H, W), at any size.")
+    return [values.squeeze().float() for values in maps]
 
 
 def _per_camera(items: Any, count: int, name: str, axes: int) -> Sequence[Any]:

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from jaxtyping import Bool, Float, Float64, Shaped
+from jaxtyping import Bool, Float, Float64, Shaped, UInt8
 from torch import Tensor
 
 from vggd_ns.data.frames import Frame
 from vggd_ns.data.records import Sweep
 from vggd_ns.geometry import Cameras, RigFrame, Views
-from vggd_ns.geometry.resizing import resized_image, resized_mask, resized_views
+from vggd_ns.geometry.resizing import Placement, resized_image, resized_mask, resized_views, rig_aspect
 from vggd_ns.geometry.rig import Direction
 from vggd_ns.geometry.rotations import invert, transformed_points
+from vggd_ns.reconstruction.ground import Ground
 from vggd_ns.reconstruction.rgbd import Photo
 from vggd_ns.support.transfers import upload
 
@@ -39,6 +40,10 @@ class FrameInputs:
     odd_rig: bool = False
     stereo_neighbours: Sequence[Views] = ()
     """Other frames of the drive, at the working size."""
+    depth: Sequence[Float[Tensor, "_ _"]] = ()
+    """Maps from elsewhere, to take the place of the network's."""
+    ego_to_world: Float[Tensor, "4 4"] | None = None
+    """With z up, from a point on the road."""
 
     @staticmethod
     def of_frame(
@@ -52,6 +57,7 @@ class FrameInputs:
         """`size` is the working size, and `sizes` those at which to read the photos, if at all."""
         frame.check(up, forward)
         inputs = FrameInputs(frame.rig_frame(up, forward), frame.cameras, frame.read(size), odd_rig=frame.odd_rig)
+        inputs = replace(inputs, ego_to_world=frame.ego_to_world)
         if lidar:
             inputs = replace(inputs, points=frame.points, sweep=frame.sweep)
         if not sizes:
@@ -76,6 +82,23 @@ class FrameInputs:
 
     def in_rig(self, views: Views) -> Views:
         return replace(views, cameras=self.rig.from_world(views.cameras))
+
+    def pictures(self) -> list[UInt8[Tensor, "3 _ _"]]:
+        """The photos, or where they were not read, what the network sees of them."""
+        if self.photos:
+            return [photo.pixels for photo in self.photos]
+        aspect, pictures = rig_aspect(self.cameras), []
+        for image, camera in zip(self.views.images, self.cameras):
+            placement = Placement.of(camera, self.views.cameras.size, aspect)
+            (top, left), (height, width) = placement.corner, placement.inner
+            pictures.append((255 * image[:, top : top + height, left : left + width]).round().byte())
+        return pictures
+
+    def road_in_rig(self) -> Ground | None:
+        if self.ego_to_world is None:
+            return None
+        _, _, up, origin = (invert(self.rig.rig_to_world) @ self.ego_to_world)[:3].T
+        return Ground(up.float(), float(-origin @ up))
 
     def points_in_rig(self, device: torch.device) -> Float[Tensor, "point 3"] | None:
         if self.points is None or not len(self.points):

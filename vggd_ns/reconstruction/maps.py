@@ -80,6 +80,27 @@ def slope(maps: Maps, axis: int) -> Maps:
     return torch.minimum(before, after).relu() + torch.maximum(before, after).clamp(max=0)
 
 
+def robust_line(
+    x: Float[Tensor, "row point"],
+    y: Float[Tensor, "row point"],
+    weights: Float[Tensor, "row point"],
+    noise: Tensor | float,
+) -> tuple[Float[Tensor, "row 1"], Float[Tensor, "row 1"]]:
+    """Each row's gradient and intercept of least absolute error, by iteratively reweighted least squares."""
+
+    def fit(weights: Tensor) -> tuple[Tensor, Tensor]:
+        weights = weights / weights.sum(1, keepdim=True)
+        mean_x, mean_y = ((weights * values).sum(1, keepdim=True) for values in (x, y))
+        centred = weights * (x - mean_x)
+        gradient = (centred * y).sum(1, keepdim=True) / (centred * (x - mean_x)).sum(1, keepdim=True)
+        return gradient, mean_y - gradient * mean_x
+
+    gradient, intercept = fit(weights / noise)
+    for _ in range(4):
+        gradient, intercept = fit(weights / ((y - gradient * x - intercept).abs() + noise))
+    return gradient, intercept
+
+
 def weighted_mode(
     values: Float[Tensor, "*batch candidate pixel"],
     weights: Float[Tensor, "*batch candidate pixel"],

@@ -14,6 +14,7 @@ from vggd_ns.geometry.plausibility import check_points, check_rig
 from vggd_ns.geometry.resizing import rig_aspect
 from vggd_ns.geometry.rig import Direction
 from vggd_ns.network import Vggd
+from vggd_ns.network.depth_models import load_depth_model
 from vggd_ns.reconstruction import arguments
 from vggd_ns.reconstruction.config import ReconstructionConfig
 from vggd_ns.reconstruction.depth.stages import initial_frame
@@ -29,10 +30,11 @@ from vggd_ns.support.transfers import upload
 
 
 class Reconstructor:
-    def __init__(self, network: Vggd, model_config: ModelConfig) -> None:
+    def __init__(self, network: Vggd, model_config: ModelConfig, depth_model: str | None = None) -> None:
         self.network = network.eval()
         self.model_config = model_config
-        self.config = ReconstructionConfig()
+        self.config = ReconstructionConfig(depth_model)
+        self._depth_model = None if depth_model is None else load_depth_model(depth_model, network.device)
 
     @staticmethod
     def load(
@@ -41,15 +43,17 @@ class Reconstructor:
         *,
         trust_code: bool = False,
         compile: bool = False,
+        depth_model: str | None = None,
     ) -> "Reconstructor":
         """The bundled model, or a run, its config.yml, a model folder or a hub id. By default onto a GPU, if any.
 
         `trust_code` lets a model run a backbone that it names by import path. `compile` uses torch.compile.
+        `depth_model` gives depth in the network's place: `vggt`, or a hub id or folder for transformers.
         """
         network, model_config, _ = load_model(find_model(source), choose_device(device), trust_code)
         if compile:
             network.compile_stages()
-        return Reconstructor(network, model_config)
+        return Reconstructor(network, model_config, depth_model)
 
     def __repr__(self) -> str:
         height, width = self.model_config.resolution
@@ -67,6 +71,7 @@ class Reconstructor:
         masks: Any = None,
         *,
         points: Any = None,
+        depth: Any = None,
         lidar: bool = True,
         detail: bool = True,
         budget: int = DEFAULT_BUDGET,
@@ -80,6 +85,7 @@ class Reconstructor:
             cameras,
             masks,
             points=points,
+            depth=depth,
             lidar=lidar,
             detail=detail,
             budget=budget,
@@ -98,6 +104,7 @@ class Reconstructor:
         masks: Any = None,
         *,
         points: Any = None,
+        depth: Any = None,
         lidar: bool = True,
         detail: bool = True,
         budget: int = DEFAULT_BUDGET,
@@ -114,6 +121,7 @@ class Reconstructor:
             cameras: For mixed sizes, a list of Cameras. The first must face forward, unless `forward` is given.
             masks: (H, W) for each view, false on the car's body.
             points: LiDAR returns, (N, 3) in the cameras' world, to which the depth is fitted.
+            depth: (H, W) for each view, at any size, in place of the network's: depth or disparity, metric or not.
             lidar: False leaves a frame's own LiDAR out.
             detail: False gives the network's own Gaussians, at the working size.
             budget: The most Gaussians that detail may give.
@@ -148,6 +156,8 @@ class Reconstructor:
             pixels = [upload(image, device) for image in arguments.checked_images(images, singles)]
             valid = [None if mask is None else upload(mask, device) for mask in arguments.checked_masks(masks, singles)]
             inputs = replace(FrameInputs.of_arrays(pixels, singles, valid, size, sizes, up, forward), odd_rig=odd_rig)
+        if depth is not None:
+            inputs = replace(inputs, depth=arguments.checked_depth(depth, len(singles)))
         return self.scene_of(inputs if points is None else replace(inputs, points=points), budget, part)
 
     @torch.no_grad()
@@ -157,7 +167,8 @@ class Reconstructor:
         if inputs.photos:
             return Scene(inputs.rig, cameras, self.config.detail(self.rgbd(inputs), budget))
         predicted = self.predict(inputs, pixel_only=part == "pixel")
-        frame = None if inputs.points is None else self.rgbd(inputs, predicted)
+        is_corrected = inputs.points is not None or inputs.depth or self._depth_model
+        frame = self.rgbd(inputs, predicted) if is_corrected else None
         return Scene(inputs.rig, cameras, network_gaussians(inputs, predicted, frame, part))
 
     def predict(self, inputs: FrameInputs, pixel_only: bool = False) -> Reconstruction:
@@ -167,4 +178,6 @@ class Reconstructor:
     @torch.no_grad()
     def rgbd(self, inputs: FrameInputs, predicted: Reconstruction | None = None) -> RgbdFrame:
         """The network's depth, through the depth stages."""
+        if self._depth_model is not None and not inputs.depth:
+            inputs = replace(inputs, depth=self._depth_model(inputs.pictures()))
         return self.config.depth(*initial_frame(inputs, predicted or self.predict(inputs, pixel_only=True)))

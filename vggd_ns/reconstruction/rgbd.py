@@ -24,6 +24,11 @@ EDGE_STEP = 1.5
 from the camera is so steep. It is also how many pixels a move of 1 m opens between two neighbours."""
 
 
+def skyness(disparity: Tensor) -> Tensor:
+    """0 for a surface, rising to 1 for the sky."""
+    return (-(0.6 * SKY_DEPTH * disparity).log2()).clamp(0, 1)
+
+
 def near_edges(
     disparity: Float[Tensor, "*view height width"], focal: Tensor | float
 ) -> Bool[Tensor, "*view height width"]:

@@ -96,7 +96,7 @@ def _identity(reconstructor: Reconstructor, plan: Plan) -> dict[str, Any]:
         "version": plan.version,
         "scenes": list(plan.scenes),
         "rig": rig and digest(rig)[:8],
-        "data": digest(drives.root.resolve().name, drives.channels)[:8],
+        "data": digest(drives.root.resolve().name, drives.channels, drives.finds_masks)[:8],
         "model": checksum(reconstructor.network.trained_state()),
         "reconstruction": asdict(reconstructor.config),
         "release": release(),

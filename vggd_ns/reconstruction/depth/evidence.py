@@ -14,7 +14,7 @@ from vggd_ns.reconstruction.inputs import FrameInputs
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """In the rig frame, at the network's size and on its device."""
+    """In the rig frame, at the frame's size and on its device."""
 
     inputs: FrameInputs
     cameras: Cameras

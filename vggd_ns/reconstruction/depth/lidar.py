@@ -14,9 +14,10 @@ from torch import Tensor
 from vggd_ns.geometry.lidar import MIN_DEPTH
 from vggd_ns.reconstruction.depth.evidence import Evidence
 from vggd_ns.reconstruction.depth.nearest import nearest_set_pixel
+from vggd_ns.reconstruction.depth.scale import scaled
 from vggd_ns.reconstruction.ground import ON_GROUND, find_ground
 from vggd_ns.reconstruction.maps import weighted_mode
-from vggd_ns.reconstruction.rgbd import MAX_DEPTH, SKY_DEPTH, RgbdFrame
+from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame, skyness
 from vggd_ns.support.transfers import upload_like
 
 Maps = Float[Tensor, "view height width"]
@@ -59,22 +60,21 @@ class LidarCompletion:
         hit = (depth > 0) & frame.valid
         predicted, measured = -frame.disparity.log(), depth.clamp(min=MIN_DEPTH).log()
         counts = hit.sum((1, 2))[:, None, None]
-        scaled = self._with_lidar_scale(predicted, measured, hit)
+        rescaled = -scaled(frame, self._median_error(predicted, measured, hit)).disparity.log()
 
         neighbours = self._neighbours(hit)
         hypotheses, costs = self._hypotheses(frame, evidence, predicted, measured, returns, neighbours)
-        costs += self.correction_cost * (hypotheses - _rows(scaled)).abs_()
+        costs += self.correction_cost * (hypotheses - _rows(rescaled)).abs_()
         network_cost = self.network_cost - 1.2 * (2 * self.few_returns / counts.clamp(min=1)).log1p()
         weights = torch.cat([costs, network_cost.expand_as(costs[:, :1])], dim=1).neg_().softmax(1)
-        completed = weighted_mode(torch.cat([hypotheses, _rows(scaled)], dim=1), weights, self.mode_width)
-        completed = torch.where(counts > 0, completed.view_as(scaled), scaled)
+        completed = weighted_mode(torch.cat([hypotheses, _rows(rescaled)], dim=1), weights, self.mode_width)
+        completed = torch.where(counts > 0, completed.view_as(rescaled), rescaled)
         return replace(frame, disparity=(-completed).exp().clamp(1 / MAX_DEPTH, 2 / MIN_DEPTH))
 
-    def _with_lidar_scale(self, predicted: Maps, measured: Maps, hit: Bool[Tensor, "view height width"]) -> Maps:
-        """Median scaling, also of the cameras that see no return. It fades out towards the sky."""
+    def _median_error(self, predicted: Maps, measured: Maps, hit: Bool[Tensor, "view height width"]) -> Tensor:
+        """It also gives their scale to the cameras that see no return."""
         error = torch.where(hit, measured - predicted, torch.nan).flatten().nanmedian(0).values.nan_to_num()
-        confidence = 1 / (1 + (self.few_returns / hit.sum()) ** 2)
-        return predicted + error * confidence * (1 - _skyness(predicted))
+        return error / (1 + (self.few_returns / hit.sum()) ** 2)
 
     def _neighbours(self, hit: Bool[Tensor, "view height width"]) -> Int64[Tensor, "view hypothesis pixel"]:
         """The returns nearest to the points of a spiral around each pixel. It is wider where returns are scarce."""
@@ -122,17 +122,12 @@ class LidarCompletion:
             hypotheses = torch.where(on_ground, _at(offset, neighbours).sub_(_rows(plane.log())), hypotheses)
             squared = torch.where(on_ground, down.add_(across, alpha=self.anisotropy), squared)
 
-        distance_cost = self.distance_cost + self.sky_cost * _rows(_skyness(predicted))
+        distance_cost = self.distance_cost + self.sky_cost * _rows(skyness(frame.disparity))
         costs = squared.log1p_().mul_(distance_cost).add_(relief.abs_(), alpha=self.relief_cost)
         components = _principal_components(evidence.features, self.features)
         for guide in torch.cat([self.color_cost / 3 * frame.colors, self.feature_cost * components], dim=1).unbind(1):
             costs += difference(guide).abs_()
         return hypotheses, costs
-
-
-def _skyness(log_depth: Maps) -> Maps:
-    """0 for a surface, rising to 1 for the sky."""
-    return ((log_depth - math.log(0.6 * SKY_DEPTH)) / math.log(2)).clamp(0, 1)
 
 
 def _rows(maps: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from vggd_ns.geometry.projection import Projection
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.depth.evidence import Evidence
 from vggd_ns.reconstruction.inputs import FrameInputs
+from vggd_ns.reconstruction.maps import robust_line
 from vggd_ns.reconstruction.rgbd import RgbdFrame
 from vggd_ns.support.errors import BadFileError
 from vggd_ns.support.transfers import upload_like
@@ -92,20 +93,14 @@ class LidarCheck:
         )
         counted = in_view[0].float()
 
-        def mean(values: Tensor, weights: Tensor) -> Tensor:
-            return (values * weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
-
-        # Iteratively reweighted least squares, since networks compress the range of depths.
-        weights = counted
-        for _ in range(4):
-            x, y = measured - mean(measured, weights), predicted - mean(predicted, weights)
-            gradient = mean(x * y, weights) / mean(x * x, weights)
-            residuals = (y - gradient * x).abs()
-            weights = counted / (residuals + 0.05)
-        errors = mean((residuals / gradient.clamp(0, 1)).clamp(max=1), counted)  # pyright: ignore[reportPossiblyUnbound]
-        scales = mean(measured - predicted, counted).exp()
+        # An affine fit, since networks compress the range of depths.
+        gradient, intercept = robust_line(measured, predicted, counted, noise=0.05)
+        residuals = ((predicted - gradient * measured - intercept).abs() / gradient.clamp(0, 1)).clamp(max=1)
+        counts = counted.sum(1, keepdim=True)
+        errors = (residuals * counted).sum(1, keepdim=True) / counts
+        scales = ((measured - predicted).sum(1, keepdim=True) / counts).exp()
         clearances = -moved[..., 2].kthvalue(len(points) // 10 + 1, keepdim=True).values
-        return torch.cat([errors, counted.sum(1, keepdim=True), scales, clearances], dim=1).cpu()
+        return torch.cat([errors, counts, scales, clearances], dim=1).cpu()
 
 
 def _corrections(inputs: FrameInputs) -> list[tuple[str, Pose]]:

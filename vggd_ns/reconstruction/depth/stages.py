@@ -10,9 +10,11 @@ from torch import Tensor
 from vggd_ns.geometry import Cameras, Reconstruction
 from vggd_ns.geometry.projection import Projection
 from vggd_ns.geometry.rotations import invert
+from vggd_ns.reconstruction.depth.alignment import DepthAlignment
 from vggd_ns.reconstruction.depth.evidence import Evidence
 from vggd_ns.reconstruction.depth.lidar import LidarCompletion
 from vggd_ns.reconstruction.depth.lidar_check import LidarCheck
+from vggd_ns.reconstruction.depth.scale import HeightScale, MotionScale
 from vggd_ns.reconstruction.depth.stereo import PlaneSweep
 from vggd_ns.reconstruction.depth.thin_structures import ThinStructures
 from vggd_ns.reconstruction.depth.upsampling import Upsampling
@@ -29,6 +31,9 @@ class DepthStages:
     """In their order. Each is its own config, and is called with the frame and the evidence. None leaves one out."""
 
     lidar_check: LidarCheck | None = LidarCheck()
+    height_scale: HeightScale | None = HeightScale()
+    motion_scale: MotionScale | None = MotionScale()
+    alignment: DepthAlignment | None = DepthAlignment()
     lidar: LidarCompletion | None = LidarCompletion()
     thin_structures: ThinStructures | None = ThinStructures()
     stereo: PlaneSweep | None = PlaneSweep()
@@ -45,7 +50,11 @@ class DepthStages:
 def initial_frame(inputs: FrameInputs, predicted: Reconstruction) -> tuple[RgbdFrame, Evidence]:
     """The network's own depth, which is inpainted under the masks."""
     views, device = inputs.in_rig(inputs.views), predicted.depth.device
-    cameras = Cameras.cat([inputs.rig.from_world(camera).resized(*views.cameras.size) for camera in inputs.cameras])
+    height, width = views.cameras.size
+    if inputs.depth and inputs.photos:  # Depth from elsewhere may be sharper than the network's.
+        most_rows, most_columns = inputs.photos[0].camera.size
+        height, width = max(min(2 * height, most_rows), height), max(min(2 * width, most_columns), width)
+    cameras = Cameras.cat([inputs.rig.from_world(camera).resized(height, width) for camera in inputs.cameras])
     seen = views.to(device)
     maps = [1 / pixel_depth(predicted, views.cameras), seen.images, seen.valid(), predicted.features]
     disparity, colors, valid, features = (resampled(values, views.cameras, cameras) for values in maps)
@@ -55,6 +64,8 @@ def initial_frame(inputs: FrameInputs, predicted: Reconstruction) -> tuple[RgbdF
             raise VggdError("The masks hide every pixel. They must be false on the car's body, and true on the scene.")
         disparity = push_pull(disparity, valid)
     photos = [photo.to(device).transformed(invert(inputs.rig.rig_to_world)) for photo in inputs.photos]
+    if cameras.size != views.cameras.size:
+        colors = torch.stack([photo.colors_at(cameras.size) for photo in photos])
     gains = upload(torch.ones(len(cameras), 3), device)
     frame = RgbdFrame(inputs.rig, cameras, disparity.clamp(min=1 / MAX_DEPTH), colors, valid, gains, photos)
     return frame, Evidence(inputs, cameras, features)

@@ -50,7 +50,7 @@ class PlaneSweep:
         disparity = frame.disparity[:, None]
         steps = torch.arange(-self.steps, self.steps + 1, device=disparity.device)[:, None, None]
         hypotheses = (disparity + steps * (self.step_share * disparity + self.step_floor)).clamp(min=1e-4)
-        costs = [self._costs(frame[view], hypotheses[view], evidence.stereo_neighbours) for view in range(len(frame))]
+        costs = [self.costs(frame[view], hypotheses[view], evidence.stereo_neighbours) for view in range(len(frame))]
         costs = self._aggregated(torch.stack(costs), disparity)
 
         prior = self.step_cost * steps.abs()
@@ -64,7 +64,7 @@ class PlaneSweep:
         confidence = (lead / self.uniqueness + 2 * (1 - self.far * frame.disparity).relu()).clamp(0, 1)
         return replace(frame, disparity=torch.lerp(frame.disparity, best, confidence).clamp(min=1 / MAX_DEPTH))
 
-    def _costs(
+    def costs(
         self, view: RgbdFrame, hypotheses: Float[Tensor, "hypothesis height width"], neighbours: Sequence[Views]
     ) -> Float[Tensor, "hypothesis height width"]:
         """Truncated differences of brightness: the mean over the cameras that show all of a pixel's hypotheses."""

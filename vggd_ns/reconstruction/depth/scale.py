@@ -1,0 +1,71 @@
+"""Metric scale without LiDAR: from the cameras' height above the road, and from the car's motion."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vggd_ns.reconstruction.depth.evidence import Evidence
+from vggd_ns.reconstruction.depth.stereo import PlaneSweep
+from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame, skyness
+from vggd_ns.support.transfers import upload_like
+
+
+def scaled(frame: RgbdFrame, log_scale: Tensor) -> RgbdFrame:
+    """Depth times a factor, which fades out towards the sky."""
+    disparity = frame.disparity * (-log_scale * (1 - skyness(frame.disparity))).exp()
+    return replace(frame, disparity=disparity.clamp(min=1 / MAX_DEPTH))
+
+
+@dataclass(frozen=True)
+class HeightScale:
+    """The road must lie as far below the cameras as the car's pose says."""
+
+    least_slope: float = 0.1
+    """Rays that fall at least so steeply meet the road where it is still level with the car."""
+    road_quantile: float = 0.75
+    """Of how far below their camera those rays end. Things stand on the road, and nothing lies under it."""
+    noise: float = 0.08
+    """In log scale. The estimate is shrunk by so much, so that it leaves alone a network that is about right."""
+    least_height: float = 0.3
+    """Metres. A pose that puts the cameras lower is not of a point on the road."""
+
+    def __call__(self, frame: RgbdFrame, evidence: Evidence) -> RgbdFrame:
+        road = evidence.inputs.road_in_rig()
+        if road is None or evidence.points is not None:
+            return frame
+        heights = road.height(frame.cameras.positions)
+        if heights.min() < self.least_height:
+            return frame
+        offsets = frame.points - upload_like(frame.cameras.positions, frame.points)[:, None, None]
+        drops = -offsets @ upload_like(road.normal, offsets)
+        steep = frame.valid & (drops > self.least_slope * offsets.norm(dim=-1))
+        errors = torch.where(steep, drops / upload_like(heights, drops)[:, None, None], torch.nan).log()
+        return scaled(frame, -F.softshrink(errors.nanquantile(self.road_quantile).nan_to_num(), self.noise))
+
+
+@dataclass(frozen=True)
+class MotionScale:
+    """A sweep over one factor for all depths: the true one warps the stereo neighbours' photos onto the frame's."""
+
+    max_factor: float = 2.5
+    steps: int = 12
+    """On each side of 1."""
+    pixels: int = 6000
+    margin: float = 0.1
+    """The share by which the best factor must lower the cost."""
+
+    def __call__(self, frame: RgbdFrame, evidence: Evidence) -> RgbdFrame:
+        if not evidence.stereo_neighbours or evidence.points is not None:
+            return frame
+        coarse, sweep = frame.downsampled(self.pixels), PlaneSweep(steps=self.steps)
+        logs = torch.linspace(-1, 1, 2 * self.steps + 1, device=frame.disparity.device) * math.log(self.max_factor)
+        hypotheses = coarse.disparity[:, None] / logs.exp()[:, None, None]
+        volumes = [
+            sweep.costs(coarse[view], hypotheses[view], evidence.stereo_neighbours) for view in range(len(frame))
+        ]
+        costs = torch.stack(volumes).sum((0, 2, 3))
+        least, best = costs.min(0)
+        return scaled(frame, logs.take(best) * (least < (1 - self.margin) * costs[self.steps]))
