@@ -1,4 +1,5 @@
 import csv
+import shutil
 
 import numpy as np
 import pytest
@@ -90,6 +91,18 @@ def test_a_stopped_evaluation_scores_again_a_bin_whose_photo_has_changed(model, 
     photo, other = (dataset.source.val.frames_of(0)[0].shots[view].path for view in (0, 1))
     photo.write_bytes(other.read_bytes())
     assert Benchmark(model, open_data(own_street), tmp_path, 3).remaining() == [0, 1, 2, 3]
+
+
+def test_a_stopped_evaluation_resumes_its_own_pictures_and_takes_no_others(model, street, tmp_path):
+    def benchmark(folder):
+        return Benchmark(model, open_data(street), tmp_path, 3, Request(pictures=tmp_path / folder))
+
+    stopped = benchmark("first")
+    stopped.score(stopped.remaining()[:1])
+    assert benchmark("first").remaining() == [1, 2, 3, 4]
+    shutil.copytree(tmp_path / "first", tmp_path / "of another model")
+    with pytest.raises(VggdError, match="exists"):
+        benchmark("of another model").remaining()
 
 
 def test_bad_bins_are_counted_beside_the_scores(model, own_street, tmp_path):

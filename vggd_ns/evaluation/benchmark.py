@@ -1,7 +1,7 @@
 """Scoring a whole val split: resumable, shareable between processes, and with a record of what was measured."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,11 +24,12 @@ from vggd_ns.runs.plain import to_plain
 from vggd_ns.runs.training_scenes import overlapping
 from vggd_ns.support.console import progress, say
 from vggd_ns.support.errors import BadFileError, VggdError
-from vggd_ns.support.files import atomic, digest, safe_name, write_json
+from vggd_ns.support.files import atomic, digest, read_json, safe_name, write_json
 from vggd_ns.support.journal import Journal
 from vggd_ns.support.outputs import exclusive
 
 SUBSET_STRIDE, SUBSET_SIZE = 14, 2048
+_PICTURES_NOTE = "progress-pictures.json"
 
 
 @dataclass(frozen=True)
@@ -154,19 +155,26 @@ class Benchmark:
                 locks.enter_context(exclusive(folder))
             yield
 
+    def _begin_pictures(self, folder: Path, paths: Iterable[Path]) -> None:
+        """Pictures that are there already count as this evaluation's only if it was stopped as it wrote them."""
+        note, content = self.folder / _PICTURES_NOTE, {"folder": str(folder.resolve())}
+        if note.exists() and read_json(note) == content:
+            return
+        if not self.request.overwrite and (taken := next((path for path in paths if path.exists()), None)):
+            raise VggdError(f"{taken} exists. Choose another --render-output-path, or use `vggd eval --overwrite`.")
+        self._journal.delete()
+        write_json(note, content)
+
     def remaining(self) -> list[int]:
         """The bins that no earlier, stopped evaluation has scored."""
+        self._journal.drop_stale()
+        pictures = {number: path for number in self.numbers if (path := self._picture(number)) is not None}
+        if self.request.pictures is not None:
+            self._begin_pictures(self.request.pictures, pictures.values())
         done = self._scores()
         if self.dataset.disparity is not None:  # Their labels may have arrived since.
             done = {number: scored for number, scored in done.items() if scored.pcc_moments is not None}
-        wanted = {number: path for number in self.numbers if (path := self._picture(number)) is not None}
-        drawn = {number for number, path in wanted.items() if path.exists()}
-        if drawn and not self.request.overwrite and not self._journal.exists():
-            raise VggdError(
-                f"{wanted[min(drawn)]} exists. Choose another --render-output-path, or use `vggd eval --overwrite`."
-            )
-        self._journal.drop_stale()
-        undrawn = wanted.keys() - drawn
+        undrawn = {number for number, path in pictures.items() if not path.exists()}
         todo = [number for number in self.numbers if number not in done or number in undrawn]
         if len(todo) < len(self.numbers):
             say(f"Going on after {len(self.numbers) - len(todo):,} of {len(self.numbers):,} bins.")
@@ -194,6 +202,7 @@ class Benchmark:
         self._write_csv(scores)
         write_json(self.folder / stored.SCORES, results)
         self._journal.delete()
+        (self.folder / _PICTURES_NOTE).unlink(missing_ok=True)
         say(f"Scored {results['bins']:,} bins and skipped {results['bins_skipped']:,}. Details: {self.folder}")
         for caveat in stored.caveats(results):
             say(caveat)

@@ -94,7 +94,7 @@ def _as_plain_data(loader: Any, node: yaml.Node) -> Plain:
 
 def _as_instance(kind: type, loader: Any, node: yaml.Node) -> Any:
     """Ours start empty, since `restore` fills them."""
-    instance = kind() if kind.__module__.startswith("nerfstudio.") else kind.__new__(kind)
+    instance = kind() if kind.__module__.startswith("nerfstudio.") else object.__new__(kind)
     vars(instance).update(_as_plain_data(loader, node))
     return instance
 

@@ -23,7 +23,8 @@ _INTERVAL, _MARGIN = 32, 16
 _SCRYPT = {"n": 2**12, "r": 8, "p": 1}
 _TAG, _NONCE = 8, 4
 """Bytes. The tag finds a key's records, and the nonce gives each a key stream of its own."""
-_PART = np.dtype([("first", "<f8"), ("last", "<f8"), ("odometer", "<f4", (33,))])
+_SAMPLES = 33
+_PART = np.dtype([("first", "<f8"), ("last", "<f8"), ("odometer", "<f4", (_SAMPLES,))])
 _RECORD = _TAG + _NONCE + _PART.itemsize
 
 
@@ -74,7 +75,7 @@ def _intervals(segment: DriveSegment) -> range:
 def _part_around(segment: DriveSegment, interval: int) -> bytes:
     first = max(segment.first, interval * _INTERVAL - _MARGIN)
     last = min(segment.last, (interval + 1) * _INTERVAL + _MARGIN)
-    metres = segment.odometer_at(np.linspace(first, last, *_PART["odometer"].shape))
+    metres = segment.odometer_at(np.linspace(first, last, _SAMPLES))
     return np.array((first, last, metres - metres[0]), _PART).tobytes()
 
 

@@ -30,10 +30,6 @@ class Journal(Generic[T]):
     def _paths(self) -> list[Path]:
         return sorted(self._folder.glob(_FILES))
 
-    def exists(self) -> bool:
-        """Whether a job has stopped here, with any inputs."""
-        return bool(self._paths())
-
     def drop_stale(self) -> bool:
         """Call before any work, which may replace the files that other inputs gave. Returns whether there was any."""
         stale = [path for path in self._paths() if not path.name.startswith(self._prefix)]

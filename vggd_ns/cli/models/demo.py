@@ -1,7 +1,8 @@
 """vggd demo"""
 
+import json
+import os
 from pathlib import Path
-from typing import Any
 
 from vggd_ns.cli.scenes import reconstruct
 from vggd_ns.support.console import say
@@ -49,9 +50,10 @@ def run(
         evaluate.run(str(trained), output_path=folder / "scores.json")
         reconstruct.run(data=folder / "street", output=folder, model=str(trained), frame=5, rig_frame=True)
         run_name = trained.resolve().relative_to(folder.resolve())
-        evaluation = _with_final_paths(folder / "scores.json", folder, output)
+        for path in folder.rglob("scores.json"):  # They name the data and the weights.
+            path.write_text(path.read_text("utf-8").replace(json.dumps(os.sep + folder.name)[1:-1], ""), "utf-8")
         _keep_changed_runs(manifest)
-    scores = evaluation["results"]
+    scores = read_json(output / "scores.json")["results"]
     say(
         f"\nNovel views of the unseen street score {scores['psnr_novel']:.1f} dB; showing the input unchanged scores "
         f"{scores['psnr_novel_copy']:.1f} dB.\n"
@@ -75,14 +77,6 @@ def _keep_changed_runs(manifest: Manifest) -> None:
         place = run.relative_to(manifest.folder).as_posix()
         if written and not all(manifest.is_unchanged(f"{place}/{name}", written) for name in files_in(run)):
             manifest.disown(place)
-
-
-def _with_final_paths(path: Path, staging: Path, output: Path) -> dict[str, Any]:
-    evaluation = read_json(path)
-    for owner, key in ((evaluation, "checkpoint"), (evaluation["results"]["measured"], "data")):
-        owner[key] = str(output.resolve() / Path(owner[key]).resolve().relative_to(staging.resolve()))
-    write_json(path, evaluation)
-    return evaluation
 
 
 def _train(folder: Path, steps: int, resolution: tuple[int, int]) -> Path:

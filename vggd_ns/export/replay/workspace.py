@@ -106,7 +106,7 @@ class Workspace:
                 owners |= dict.fromkeys(listed_files(self.output, folder.name), folder.name)
         for folder in self.output.glob(f"{_PROGRESS}-*"):
             if folder != self._progress and (folder / _JOB).exists():
-                owners |= dict.fromkeys(_started(folder), read_json(folder / _JOB)["version"])
+                owners |= dict.fromkeys(_started(folder), str(read_json(folder / _JOB)["version"]))
         return owners
 
     def begin(self, job: dict[str, Any], pictures: Iterable[str]) -> dict[str, Any] | None:
