@@ -31,6 +31,7 @@ def test_stages_are_said_in_the_results_and_kept_apart_in_a_report(own_run, tmp_
     plain, staged = (json.loads((tmp_path / f"{name}.json").read_text())["results"] for name in ("plain", "staged"))
     assert [(run["measured"]["lidar"], run["measured"]["detail"]) for run in (plain, staged)] == [(0, 0), (1, 1)]
     assert staged["depth_absrel"] < plain["depth_absrel"] and staged["measured"]["cameras"] == ["CAM_FRONT"]
+    assert plain["measured"]["reconstruction"] is None and staged["measured"]["reconstruction"]["depth"]
     vggd("report", own_run)
     report = capsys.readouterr().out
     assert "They differ in: lidar, detail." in report and "(with LiDAR, with detail) |" in report

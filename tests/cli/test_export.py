@@ -90,10 +90,10 @@ def test_overwriting_an_export_of_any_release_keeps_what_the_user_added(tiny_din
 def test_a_cut_photo_costs_its_frame_and_is_named(tiny_run, own_street, tmp_path, capsys):
     photo = open_drives(own_street)["street-1"][6].shots[0].path  # Of the held-out frame, which is only copied.
     photo.write_bytes(photo.read_bytes()[:1500])
-    flags = ("--every", 2, "--hold-out", 2, "--cameras", "CAM_FRONT")
+    flags = ("--every", 2, "--hold-out", 2, "--cameras", "CAM_FRONT", "--no-lidar")
     vggd("export", "--model", tiny_run, "--data", own_street, "--output", tmp_path / "out", *flags)
     assert {path.stem[-1] for path in tmp_path.glob("out/images/*")} == {*"0248"}
-    assert photo.name in capsys.readouterr().err
+    assert photo.name in (printed := capsys.readouterr().err) and " 0 points from LiDAR" in printed
 
 
 def test_a_limit_on_file_size_is_a_plain_error(tiny_run, street, tmp_path, monkeypatch):

@@ -90,6 +90,7 @@ class Benchmark:
             "gaussians": request.part,
             "lidar": request.stages.lidar,
             "detail": request.stages.detail,
+            "reconstruction": None if request.stages == NETWORK_ALONE else to_plain(reconstructor.config),
             "masks": list(dataset.masks),
             "finds_masks": dataset.finds_masks,
             "pcc_reference": dataset.disparity and dataset.disparity.description,

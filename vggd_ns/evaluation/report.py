@@ -49,6 +49,8 @@ class Evaluation:
         """What must be equal for two scores to be compared."""
         views = self.measured.get("views_checksum") or [self.measured.get(key) for key in ("data", "split")]
         settings = {key: self.measured[key] for key in _SETTINGS if key in self.measured}
+        if self.measured.get("lidar") or self.measured.get("detail"):
+            settings["reconstruction"] = self.measured.get("reconstruction")
         return {"views": views, "bins": self.results["bins"], **settings, "fit": "fit" in self.results}
 
 
@@ -160,8 +162,8 @@ def markdown(groups: Sequence[Sequence[Evaluation]]) -> str:
     if len(groups) == 1:
         return _table(groups[0])
     conditions = [group[0].conditions() for group in groups]
-    keys = dict.fromkeys(key for evaluation in conditions for key in evaluation)
-    differing = [key for key in keys if len({repr(evaluation.get(key)) for evaluation in conditions}) > 1]
+    keys = dict.fromkeys(key for group in conditions for key in group)
+    differing = [key for key in keys if len({repr(group[key]) for group in conditions if key in group}) > 1]
     warning = f"These tables are not comparable with each other. They differ in: {_text(', '.join(differing))}.\n"
     return "\n".join([warning, *(f"## Table {n}\n\n{_table(group)}" for n, group in enumerate(groups, 1))])
 

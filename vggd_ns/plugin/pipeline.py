@@ -73,7 +73,7 @@ class VggdPipeline(Pipeline):
         options = DisplayOptions.from_environment(detail=not is_training)
         shown = dataset if is_training else Dataset(config.datamanager, benchmark=False)
         state = ViewerState(self.reconstructor, sequences_of_bins(shown), options)
-        self._model = config.model.setup(stage=state, dataset=dataset, exports=config.run_folder / "exports")
+        self._model = VggdModel(config.model, state, config.run_folder / "exports", dataset)
 
     @property
     def model(self) -> VggdModel:

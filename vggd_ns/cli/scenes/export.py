@@ -1,6 +1,7 @@
 """vggd export"""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
@@ -23,6 +24,7 @@ def run(
     every: int = 1,
     hold_out: int = 8,
     max_points: int = 1_000_000,
+    no_lidar: bool = False,
     source: Unprefixed[DataFlags] = NO_FLAGS,
     device: str | None = None,
     trust_code: bool = False,
@@ -38,6 +40,7 @@ def run(
         every: Take every Nth frame.
         hold_out: One frame in this many is held out for scoring, with all its cameras.
         max_points: The most points in the cloud.
+        no_lidar: Take all points from the model.
         device: cpu or cuda:N. By default a GPU, if there is one.
         trust_code: Let the model run a backbone, neck or head that it names by import path.
         overwrite: Replace an earlier export. Files that you have added or edited are kept.
@@ -53,6 +56,7 @@ def run(
     refuse_existing(output, OUTPUTS, overwrite)
 
     from vggd_ns.export.handoff import training_commands, write_drive
+    from vggd_ns.reconstruction.drive_check import check_drive_lidar
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.support.files import write_json
 
@@ -63,6 +67,10 @@ def run(
     for note in drives.notes:
         say(note)
     reconstructor = Reconstructor.load(model, device, trust_code=trust_code)
+    if no_lidar:
+        drive = replace(drive, frame=lambda number, read=drive.frame: replace(read(number), sweep=None))
+    elif note := check_drive_lidar(reconstructor, drive):
+        say(note)
     with replacing_tree(manifest, OUTPUTS[0], _unrecorded, overwrite) as folder:
         summary = write_drive(drive, reconstructor, folder, every, hold_out, max_points)
         write_json(folder / _MARK, {"scene": drive.name, "drive_from_export": summary.to_world.tolist()})

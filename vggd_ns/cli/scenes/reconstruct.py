@@ -48,6 +48,7 @@ def run(
     refuse_existing(output, OUTPUTS, overwrite)
 
     from vggd_ns.export.one_frame import write_scene
+    from vggd_ns.reconstruction.drive_check import check_drive_lidar
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import require_gsplat
 
@@ -67,11 +68,13 @@ def run(
     reconstructor = Reconstructor.load(model, device, trust_code=trust_code)
     require_gsplat(reconstructor.network.device)
     if not no_lidar:
+        if up is None and forward is None and (note := check_drive_lidar(reconstructor, drive)):
+            say(note)
         fitting = chosen.points is not None
         say("Fitting the depth to the frame's LiDAR." if fitting else "No LiDAR: the depth is the network's alone.")
     made = reconstructor.scene(chosen, lidar=not no_lidar, detail=not no_detail, budget=budget, up=up, forward=forward)
     with replacing(output, OUTPUTS, overwrite) as folder:
-        saved = write_scene(made, chosen, folder, rig_frame)
+        saved = write_scene(made, chosen, folder, rig_frame, title=f"{drive.name}, frame {frame}")
     say(f"Wrote {len(saved):,} Gaussians to {output / OUTPUTS[0]}, with {', '.join(OUTPUTS[1:])}.")
     if rig_frame or saved.origin.any():
         origin = made.rig.rig_to_world[:3, 3] if rig_frame else saved.origin

@@ -56,6 +56,7 @@ def run(
     from vggd_ns.data.sources.own.rig import read_rig
     from vggd_ns.export.replay.job import plan_for, replay
     from vggd_ns.export.replay.plan import Settings
+    from vggd_ns.reconstruction.drive_check import check_drive_lidar
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import require_gsplat
     from vggd_ns.support.torchrun import joined, own_device
@@ -81,6 +82,9 @@ def run(
     reconstructor = Reconstructor.load(model, own_device(device), trust_code=trust_code)
     if no_detail:
         require_gsplat(reconstructor.network.device)
+    longest = max((drives[name] for name in plan.scenes), key=len)
+    if not no_lidar and (note := check_drive_lidar(reconstructor, longest)):
+        say(note)
     with joined():
         record = replay(reconstructor, plan, output, boxes, overwrite)
     if record is not None:
