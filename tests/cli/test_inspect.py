@@ -1,5 +1,7 @@
 import json
+import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -14,12 +16,22 @@ def test_inspect_counts_the_real_drives(real_data, capsys):
     assert (found["kitti"]["train"], found["kitti"]["val"]["bins"]) == ({"scenes": 3, "frames": 398, "bins": 384}, 48)
     assert found["ddad"]["train"]["bins"] == 1 and found["ddad"]["fit"] and not found["kitti"]["fit"]
     assert found["nuscenes"]["train"]["bins"] == found["nuscenes"]["val"]["bins"] == 0
-    assert len(found["native/t4"]["notes"]) == 1 and found["native/t4"]["val"]["frames"] == 3
+    _, unchecked = found["native/t4"]["notes"]  # The sample's cameras have no real mountings.
+    assert "was not checked" in unchecked and found["native/t4"]["val"]["frames"] == 3
+    assert not any("pictures" in note for name in ("kitti", "ddad", "nuscenes") for note in found[name]["notes"])
     assert "needs three usable frames" in " ".join(found["nuscenes"]["notes"])
 
 
+def test_inspect_refuses_mirrored_lidar(real_data, tmp_path):
+    root = shutil.copytree(real_data / "native/kitti-raw", tmp_path / "kitti", copy_function=shutil.copyfile)
+    for path in root.rglob("*.bin"):
+        (np.fromfile(path, "<f4").reshape(-1, 4) * np.float32([1, -1, 1, 1])).tofile(path)
+    with pytest.raises(SystemExit, match=r"disagree with the pictures.*mirrored"):
+        vggd("inspect", "--data", root)
+
+
 def test_inspect_draws_a_sheet_and_never_overwrites_unasked(street, tmp_path):
-    command = ("inspect", "--data", street, "--sheet", tmp_path / "sheet.png")
+    command = ("inspect", "--data", street, "--odd-rig", "--sheet", tmp_path / "sheet.png")
     vggd(*command)
     assert Image.open(tmp_path / "sheet.png").width == 6 * 400
     with pytest.raises(SystemExit, match="--overwrite"):

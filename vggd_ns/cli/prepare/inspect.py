@@ -1,11 +1,17 @@
 """vggd inspect"""
 
+from collections.abc import Mapping
 from json import dumps
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
 from vggd_ns.support.errors import VggdError
+
+if TYPE_CHECKING:
+    from vggd_ns.data.frames import Drive
+
+_DRIVES_CHECKED = 3
 
 
 def run(
@@ -18,7 +24,7 @@ def run(
     splits: Path | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Say what a dataset holds, and what is left out.
+    """Say what a dataset holds and what is left out, and check its LiDAR against its pictures.
 
     Args:
         data: The dataset's folder, or a drives.json.
@@ -42,6 +48,8 @@ def run(
     source = dataset.source
     unmasked = cameras_without_masks(source) if dataset.config.find_masks else []
     source.notes += damaged_files(source.drives)
+    scenes = Dataset(dataset.config, benchmark=False)
+    refusal = _check_lidar(scenes.source.drives, source.notes) if source.has_lidar and not flags.odd_rig else None
     if json:
         counts = {
             name: {"scenes": len(part.scenes), "frames": part.frame_count, "bins": len(part.bin_names)}
@@ -69,7 +77,35 @@ def run(
     if sheet is not None:
         from vggd_ns.pictures import sheets
 
-        bins = Dataset(dataset.config, benchmark=False).for_scoring(split)
+        bins = scenes.for_scoring(split)
         if not 0 <= bin < len(bins):
             raise VggdError(f"Give a --bin from 0 to {len(bins) - 1}.")
         sheets.save(sheets.lidar_sheet(bins.load(bin)), sheet)
+    if refusal is not None:  # Only now, since the sheet helps to find the cause.
+        raise refusal
+
+
+def _check_lidar(drives: Mapping[str, "Drive"], notes: list[str]) -> VggdError | None:
+    """A few drives' LiDAR against the bundled model's depth. Returns an error if most disagree, and notes the rest."""
+    from vggd_ns.reconstruction.depth.lidar_check import MisalignedLidarError
+    from vggd_ns.reconstruction.drive_check import check_drive_lidar
+    from vggd_ns.reconstruction.reconstructor import Reconstructor
+
+    chosen = list(drives.values())[:: len(drives) // (_DRIVES_CHECKED + 1) + 1]
+    try:
+        reconstructor = Reconstructor.load()
+    except VggdError as error:
+        notes.append(f"The LiDAR was not checked against the pictures. {error}")
+        return None
+    refusals = []
+    for drive in chosen:
+        try:
+            notes.extend(filter(None, [check_drive_lidar(reconstructor, drive)]))
+        except MisalignedLidarError as error:
+            refusals.append(error)
+        except VggdError as error:
+            notes.append(f"The LiDAR of {drive.name} was not checked against the pictures. {error}")
+    if 2 * len(refusals) > len(chosen):
+        return refusals[0]
+    notes.extend(map(str, refusals))
+    return None
