@@ -1,8 +1,10 @@
+"""The web page, offline. All tests share one Chromium, and most share one open page."""
+
+import base64
 import io
 import json
-import os
+import math
 import re
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -11,60 +13,223 @@ import torch
 from PIL import Image
 
 from tests.formats.test_files import UTM, scattered
-from tests.plugin.browser import BROWSER_FLAGS
-from vggd_ns import Cameras, render
+from tests.plugin.browser import chromium
+from vggd_ns import Cameras, Gaussians, Reconstructor, open_drives, render
 from vggd_ns.formats import page as pages
+from vggd_ns.formats.ground import estimate_ground
+from vggd_ns.geometry.exposure import Exposure
 from vggd_ns.geometry.paths import FACING_FORWARD, motion
 
 NAMES = ["front", "</script><img src=x onerror=\"document.title='run'\"> $title"]
-SHOWN = slice(50, 180)
-"""The rows between the hint and the buttons."""
+NAMES += ["CAM_FRONT_LEFT", "CAM_BACK_RIGHT", "CAM_BACK_LEFT", "CAM_BACK"]
+WINDOW = {"width": 320, "height": 240}
+PHONE = {"width": 390, "height": 720}
+INTRINSICS = [[300, 0, 150], [0, 290, 130], [0, 0, 1]]
+ROAD = -1.5
+
+
+def camera_at(*pose, intrinsics=INTRINSICS, size=(240, 320), **turn):
+    return Cameras(intrinsics, motion(*pose, **turn) @ FACING_FORWARD, *size).shifted(UTM)
+
+
+def flat_gaussians(means, scales, colors):
+    count = len(means)
+    quats, opacities = torch.eye(4)[:1].expand(count, 4), torch.full((count,), 0.95)
+    return Gaussians(means, quats, torch.tensor(scales).expand(count, 3), opacities, colors)
+
+
+@pytest.fixture(scope="module")
+def scene():
+    """On a map: small Gaussians over a road, a backdrop at 900 m, colours up to 3, and cameras of unlike exposure."""
+    random = torch.Generator().manual_seed(0)
+    x, y = torch.cartesian_prod(torch.arange(-9.0, 12), torch.arange(-9.0, 10)).T
+    road = torch.stack([x, y, torch.full_like(x, ROAD)], dim=1)
+    backdrop = torch.tensor([[900.0, 300, 200], [900, -250, 250]])
+    things = scattered(300)
+    gaussians = Gaussians.cat(
+        [
+            things[things.means[:, 2] > ROAD],
+            flat_gaussians(road, [0.1, 0.1, 0.01], torch.rand(len(road), 3, generator=random)),
+            flat_gaussians(backdrop, [1.0, 60, 60], torch.tensor([[0.2, 0.5, 1], [1, 0.5, 0.2]])),
+        ]
+    )
+    cameras = [camera_at(), camera_at(2, -3, 0.3, yaw=35), *(camera_at(yaw=yaw) for yaw in (50, 130, 180, 250))]
+    gains = torch.tensor([[0.3, 0.3, 0.3], [0.1, 0.2, 0.3], [0.1, 0.15, 0.1], [1, 1, 1], [1, 1, 1], [1, 1, 1]])
+    gaussians = replace(gaussians, colors=3 * gaussians.colors, origin=UTM, exposure=Exposure.of(cameras, gains))
+    return gaussians.seen_by(cameras, NAMES)
+
+
+@pytest.fixture(scope="module")
+def saved(scene, tmp_path_factory):
+    path = tmp_path_factory.mktemp("page") / "a<b.html"
+    scene.save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def context():
+    with chromium() as launched:
+        context = launched.new_context(offline=True, has_touch=True, viewport=WINDOW)
+        context.set_default_timeout(180_000)
+        yield context
+
+
+@pytest.fixture(scope="module")
+def opened(context, saved):
+    page = context.new_page()
+    page.add_init_script("window.now = 0; performance.now = () => window.now")  # The tests say how long keys are held.
+    page.goto(saved.as_uri())
+    page.wait_for_selector("nav button")
+    return page
 
 
 @pytest.fixture
-def offline():
-    from playwright.sync_api import sync_playwright
-
-    if (executable := shutil.which("chromium")) is None:
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        flags = [*BROWSER_FLAGS.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]
-        chromium = playwright.chromium.launch(
-            executable_path=executable, args=flags, chromium_sandbox=os.geteuid() != 0
-        )
-        page = chromium.new_context(offline=True, has_touch=True, viewport={"width": 320, "height": 240}).new_page()
-        page.set_default_timeout(180_000)
-        yield page
-        chromium.close()
+def page(opened):
+    opened.set_viewport_size(WINDOW)
+    opened.get_by_role("button", name="Reset").click()
+    return opened
 
 
 def picture(page):
-    page.wait_for_selector("canvas[aria-busy=false]")
-    return np.array(Image.open(io.BytesIO(page.screenshot())).convert("RGB"))[SHOWN] / 255
+    page.evaluate("new Promise(requestAnimationFrame)")
+    canvas = page.wait_for_selector("canvas[aria-busy=false]")
+    png = base64.b64decode(canvas.evaluate("canvas => canvas.toDataURL()").partition(",")[2])
+    return np.array(Image.open(io.BytesIO(png)).convert("RGB")) / 255
 
 
-def test_the_page_shows_what_each_camera_sees_and_follows_fingers(offline, tmp_path):
-    gaussians = replace(scattered(), origin=UTM)
-    poses = torch.stack([motion(0.5, 0.2), motion(2, -3, 0.3, yaw=35)]) @ FACING_FORWARD
-    cameras = Cameras([[300, 0, 150], [0, 290, 130], [0, 0, 1]], poses, 240, 320).shifted(UTM)
-    truths = render(gaussians, cameras).rgb.permute(0, 2, 3, 1).numpy()[:, SHOWN]
-    gaussians.save(tmp_path / "a<b.html", cameras, NAMES)
+def decibels(shown, truth):
+    return -10 * math.log10(np.square(shown - truth.clamp(0, 1).permute(1, 2, 0).numpy()).mean())
 
-    offline.goto((tmp_path / "a<b.html").as_uri())
-    assert np.abs(picture(offline) - truths[0]).mean() < 0.02
-    assert offline.locator("button").all_text_contents() == NAMES and offline.title() == "a<b"
-    offline.locator("button").nth(1).tap()
-    before = picture(offline)
-    assert np.abs(before - truths[1]).mean() < 0.02
 
-    session = offline.context.new_cdp_session(offline)
-    for start, end in (([150], [190]), ([140, 180], [110, 210])):
-        for kind, places in (("touchStart", start), ("touchMove", end), ("touchEnd", [])):
-            fingers = [{"x": x, "y": 100, "id": number} for number, x in enumerate(places)]
-            session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
-        after = picture(offline)
-        assert np.abs(after - before).mean() > 0.04
-        before = after
+def assert_shows(page, scene, camera):
+    assert decibels(picture(page), render(scene, camera).rgb[0]) > 30
+
+
+def swipe(page, start, end):
+    session = page.context.new_cdp_session(page)
+    for kind, places in (("touchStart", start), ("touchMove", end), ("touchEnd", [])):
+        fingers = [{"x": x, "y": y, "id": number} for number, (x, y) in enumerate(places)]
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+
+
+def hold(page, keys, quarter_seconds):
+    """Without key repeat. `keys` maps each key's place to its letter."""
+    page.evaluate(
+        """async ([keys, steps]) => {
+            const send = (type) => Object.entries(keys).forEach(
+                ([code, key]) => dispatchEvent(new KeyboardEvent(type, { code, key })));
+            send("keydown");
+            for (let step = 0; step < steps; step++) {
+                window.now += 250;
+                await new Promise(requestAnimationFrame);
+            }
+            send("keyup");
+        }""",
+        [keys, quarter_seconds],
+    )
+
+
+def test_every_button_shows_its_photo_on_a_rig_whose_exposures_differ(context, street, tmp_path):
+    frame = open_drives(street)["street-1"][0].reduced(80)
+    photos = [image / 255 * gain for image, gain in zip(frame.images, (0.3, 0.5, 1, 0.7, 1, 0.4), strict=True)]
+    Reconstructor.load()(photos, frame.cameras, points=frame.points).save(tmp_path / "street.html")
+    page = context.new_page()
+    page.set_viewport_size({"width": 80, "height": 45})
+    page.goto((tmp_path / "street.html").as_uri())
+    for number, photo in enumerate(photos):
+        page.locator("nav button").nth(number).dispatch_event("click")
+        assert decibels(picture(page), photo) > 22, frame.names[number]
+    page.close()
+
+
+def test_names_stay_text_and_the_map_position_stays_out(page, saved):
+    assert page.locator("nav button").all_text_contents() == NAMES and page.title() == "a<b"
+    description = re.search(r'application/json">(.*?)</script>', saved.read_text())[1]
+    assert np.abs([view["camera_to_world"] for view in json.loads(description)["viewpoints"]]).max() < 100
+
+
+def test_the_page_draws_as_render_does_at_the_cameras_and_between_them(page, scene):
+    assert_shows(page, scene, camera_at())
+    page.locator("nav button").nth(1).tap()
+    assert_shows(page, scene, camera_at(2, -3, 0.3, yaw=35))
+    page.keyboard.press("Home")
+    swipe(page, [(100, 80)], [(200, 80)])
+    between = camera_at(yaw=math.degrees(100 / 300))
+    assert 0.12 < scene.exposure.gains_for(between)[0, 0] < 0.27
+    assert decibels(picture(page), render(scene, between).rgb[0]) > 38
+
+
+def test_a_phone_shows_the_whole_photo_and_every_button_and_follows_fingers(page, scene):
+    def on_phone(*pose, zoom=1, **turn):
+        scale = zoom * 390 / 320
+        intrinsics = [[300 * scale, 0, 195 - 10 * scale], [0, 290 * scale, 360 + 10 * scale], [0, 0, 1]]
+        return camera_at(*pose, intrinsics=intrinsics, size=(720, 390), **turn)
+
+    page.set_viewport_size(PHONE)
+    assert_shows(page, scene, on_phone())
+    for button in page.locator("button").all():
+        box = button.bounding_box()
+        assert 0 <= box["x"] <= 390 - box["width"] and 0 <= box["y"] <= 720 - box["height"]
+
+    swipe(page, [(155, 300), (235, 300)], [(135, 300), (255, 300)])
+    assert_shows(page, scene, on_phone(zoom=1.5))
+    page.get_by_role("button", name="Reset").tap()
+    swipe(page, [(0, 300)], [(389, 300)])
+    assert_shows(page, scene, on_phone(yaw=61))  # The photo's own width is 56 degrees.
+
+
+def test_help_can_be_called_back(page):
+    text, button = page.get_by_text("Drag to look").first.locator(".."), page.get_by_role("button", name="Help")
+    swipe(page, [(100, 80)], [(130, 80)])
+    assert not text.is_visible()
+    button.click()
+    swipe(page, [(100, 80)], [(130, 80)])
+    assert text.is_visible()
+    button.click()
+    assert not text.is_visible()
+
+
+def test_keys_combine_on_any_layout_and_stop_above_the_road(page, scene):
+    hold(page, {"KeyW": "z", "KeyA": "q"}, 2)  # AZERTY
+    along = 1.5 / math.sqrt(2)
+    assert_shows(page, scene, camera_at(along, along))
+    hold(page, {"KeyQ": "a"}, 4)
+    assert_shows(page, scene, camera_at(along, along, ROAD + 0.5))
+
+
+def test_a_lost_webgl_context_is_replaced_and_a_second_loss_is_told(page, scene):
+    lose = "canvas => canvas.getContext('webgl2').getExtension('WEBGL_lose_context').loseContext()"
+    page.locator("nav button").nth(1).click()
+    picture(page)
+    lost = page.wait_for_selector("canvas")
+    lost.evaluate(lose)
+    page.wait_for_function("canvas => !canvas.isConnected", arg=lost)
+    assert_shows(page, scene, camera_at(2, -3, 0.3, yaw=35))
+    page.locator("canvas").evaluate(lose)
+    page.get_by_text("keeps losing").wait_for()
+    page.reload()
+
+
+@pytest.mark.parametrize("length", [2000, 500_000, -3000])
+def test_a_file_that_was_cut_short_says_so(context, saved, tmp_path, length):
+    (tmp_path / "cut.html").write_bytes(saved.read_bytes()[:length])
+    page = context.new_page()
+    page.goto((tmp_path / "cut.html").as_uri())
+    assert "cut short" in page.inner_text("body") and "Loading" not in page.inner_text("body")
+    page.close()
+
+
+def test_the_ground_follows_a_slope_under_cars_and_trees():
+    random = np.random.default_rng(0)
+    points = random.uniform(-40, 40, (60_000, 3))
+    x, y, z = points.T
+    z[:] = 0.08 * x - 1.5 + random.normal(0, 0.02, len(x))
+    z[(np.abs(x - 10) < 2.5) & (np.abs(y) < 1.5)] += 1.5  # A car hides the road.
+    z[np.hypot(x + 10, y - 10) < 8] += 9  # So does a tree top.
+    ground = estimate_ground(points[np.hypot(x, y) > 3], np.zeros(3), np.array([0.0, 0, 1]))
+    for ahead, left in ((0, 0), (10, 0), (-10, 10), (30, -20)):
+        row, column, height, _ = ground.to_grid @ np.array([ahead, left, 0.08 * ahead - 1.5, 1])
+        assert ground.heights[round(row)][round(column)] == pytest.approx(height, abs=0.7 if left == 10 else 0.3)
 
 
 def test_a_scene_that_is_too_large_is_thinned_and_that_is_said(tmp_path, monkeypatch, capsys):

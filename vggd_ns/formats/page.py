@@ -1,33 +1,32 @@
-"""One web page that holds a scene and its viewer, and needs no network.
-
-SPZ would make the page of two million Gaussians 35 MB, so it has a packing of its own, which viewer/page.js undoes.
-Directions and sizes are taken as seen from the first camera, where neighbours in the list differ little.
-"""
+"""One web page that holds a scene as SPZ, and its viewer, and needs no network."""
 
 import base64
-import gzip
 import html
 import json
 import math
+import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from string import Template
 
 import numpy as np
-from jaxtyping import Float
 
+from vggd_ns.formats.ground import estimate_ground
 from vggd_ns.formats.splats import SH_DC, Splats
+from vggd_ns.formats.spz import write_spz
 from vggd_ns.support.console import say
 
 MAX_BYTES = 24_500_000
 _VIEWER = Path(__file__).with_name("viewer")
-_LEVELS = 2**16 - 1
-_ANGLE_STEP = 2 * math.pi / _LEVELS
-_SCALE_STEP = 1 / 12
-_QUAT_STEP = 1 / 48
-_OPACITY_STEP = 1 / 255
-_COLOR_STEP = 1 / 100
+_SCRIPTS = ("exposure.js", "ground.js", "view.js", "controls.js", "display.js", "page.js")
+"""Joined into one module."""
+_FAR = 20_000.0
+"""Metres to the far plane."""
+_SPZ_MAX_COLOR = 0.5 + SH_DC * 0.5 / 0.15
+_MAX_COLOR = 8.0
+"""A brighter colour is clipped, since it would cost all the others their precision."""
+_GROUND_POINTS = 300_000
 
 
 @dataclass(frozen=True)
@@ -57,37 +56,6 @@ def _guessed_viewpoint(splats: Splats) -> Viewpoint:
     return Viewpoint("Start", pose.tolist(), (1200, 1200), (800, 450), (900, 1600))
 
 
-def _columns(splats: Splats, centre: Float[np.ndarray, "3"]) -> list[tuple[np.ndarray, float]]:
-    """Each of a Gaussian's 14 numbers, and the step to which it is rounded."""
-    x, y, z = (splats.means - centre.astype(np.float32)).T
-    log_range = np.log(np.sqrt(x * x + y * y + z * z).clip(1e-3))
-    largest = np.take_along_axis(splats.quats, np.abs(splats.quats).argmax(1, keepdims=True), axis=1)
-    red, green, blue = (0.5 + SH_DC * splats.harmonics).clip(0, 8).T
-    return [
-        (np.arctan2(y, x), _ANGLE_STEP),
-        (np.arctan2(z, np.hypot(x, y)), _ANGLE_STEP),
-        (log_range, 2e-4),
-        *((log_scale - log_range, _SCALE_STEP) for log_scale in splats.log_scales.T),
-        *((part, _QUAT_STEP) for part in (splats.quats * np.sign(largest)).T),
-        (1 / (1 + np.exp(-splats.logit_opacities)), _OPACITY_STEP),
-        *((part, _COLOR_STEP) for part in (green, red - green, blue - green)),
-    ]
-
-
-def _pack(splats: Splats, centre: Float[np.ndarray, "3"]) -> tuple[bytes, list[tuple[float, float]]]:
-    """For each column, the low and then the high bytes of its differences in 16 bits; and its start and step."""
-    planes, scales = [], []
-    for values, least_step in _columns(splats, centre):
-        low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
-        step = max(least_step, (high - low) / _LEVELS)
-        levels = np.round((values - low) / step).astype(np.uint16)
-        differences = np.diff(levels, prepend=np.uint16(0)).view(np.int16)
-        folded = ((differences << 1) ^ (differences >> 15)).astype("<u2")  # Small ones of either sign stay small.
-        planes.append(folded.view(np.uint8).reshape(-1, 2).T.tobytes())
-        scales.append((low, step))
-    return gzip.compress(b"".join(planes), compresslevel=4, mtime=0), scales
-
-
 def _thinned(splats: Splats, share: float) -> Splats:
     """An even choice of the Gaussians, enlarged to cover what all did. The largest few, which are backdrops, stay."""
     sizes = splats.log_scales.max(1)
@@ -97,17 +65,53 @@ def _thinned(splats: Splats, share: float) -> Splats:
     return replace(splats, log_scales=splats.log_scales + growth[:, None])[large | chosen]
 
 
+def _within_spz_range(splats: Splats, viewpoints: Sequence[Viewpoint]) -> tuple[Splats, list[Viewpoint]]:
+    """Centred, since SPZ's positions have 24 bits, and darkened if a colour is over its 1.44. The gains undo that."""
+    centre = np.median(splats.means, axis=0) if len(splats) else np.zeros(3, np.float32)
+    colors = (0.5 + SH_DC * splats.harmonics).clip(0, _MAX_COLOR)
+    scale = float(colors.max(initial=_SPZ_MAX_COLOR)) / _SPZ_MAX_COLOR
+    harmonics = (colors / scale - 0.5) / SH_DC
+    shifted = []
+    for viewpoint in viewpoints:
+        pose = np.array(viewpoint.camera_to_world, np.float64)
+        pose[:3, 3] -= centre
+        gain = tuple(scale * channel for channel in viewpoint.gain)
+        shifted.append(replace(viewpoint, camera_to_world=pose.tolist(), gain=gain))
+    return replace(splats, means=splats.means - centre, harmonics=harmonics, origin=np.zeros(3)), shifted
+
+
+def _spz(splats: Splats) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "scene.spz"
+        write_spz(path, splats)
+        return path.read_bytes()
+
+
+def _description(splats: Splats, viewpoints: Sequence[Viewpoint]) -> dict[str, object]:
+    """What the scripts need beside the SPZ. Up is the mean of the cameras' own."""
+    poses = np.array([viewpoint.camera_to_world for viewpoint in viewpoints])
+    down = poses[:, :3, 1].sum(0) + 1e-6 * poses[0, :3, 1]  # Cameras that are upside down may cancel out the others.
+    up = -down / np.linalg.norm(down)
+    opaque = splats.means[splats.logit_opacities > 0]
+    ground = estimate_ground(opaque[:: len(opaque) // _GROUND_POINTS + 1], poses[0, :3, 3], up)
+    return {
+        "count": len(splats),
+        "far": _FAR,
+        "up": up.tolist(),
+        "ground": ground and asdict(ground),
+        "viewpoints": [asdict(viewpoint) for viewpoint in viewpoints],
+    }
+
+
 def _page(splats: Splats, viewpoints: Sequence[Viewpoint], title: str) -> bytes:
-    centre = np.array(viewpoints[0].camera_to_world)[:3, 3]
-    packed, scales = _pack(splats, centre)
-    scene = {"count": len(splats), "scales": scales, "viewpoints": [asdict(own) for own in viewpoints]}
+    splats, viewpoints = _within_spz_range(splats, viewpoints)
     page = Template((_VIEWER / "page.html").read_text(encoding="utf-8")).substitute(
         title=html.escape(title),
         licences=(_VIEWER / "LICENSES.txt").read_text(encoding="utf-8"),
-        scene=json.dumps(scene).replace("<", "\\u003c"),
+        scene=json.dumps(_description(splats, viewpoints)).replace("<", "\\u003c"),
         library=base64.b64encode((_VIEWER / "spark.js.gz").read_bytes()).decode(),
-        splats=base64.b64encode(packed).decode(),
-        script=(_VIEWER / "page.js").read_text(encoding="utf-8"),
+        splats=base64.b64encode(_spz(splats)).decode(),
+        script="\n".join((_VIEWER / name).read_text(encoding="utf-8") for name in _SCRIPTS),
     )
     return page.encode(errors="replace")
 
@@ -115,9 +119,13 @@ def _page(splats: Splats, viewpoints: Sequence[Viewpoint], title: str) -> bytes:
 def write_page(path: Path, splats: Splats, viewpoints: Sequence[Viewpoint], title: str) -> None:
     """It opens at the first viewpoint. A scene that would take more than `MAX_BYTES` is thinned until it fits."""
     viewpoints = viewpoints or [_guessed_viewpoint(splats)]
+    # A stray Gaussian beyond the far plane never shows, and would coarsen all positions.
+    positions = np.array([viewpoint.camera_to_world for viewpoint in viewpoints])[:, :3, 3]
+    splats = splats[((splats.means > positions.min(0) - _FAR) & (splats.means < positions.max(0) + _FAR)).all(1)]
+
     shown, share = splats, 1.0
     while len(page := _page(shown, viewpoints, title)) > MAX_BYTES:
-        share *= 0.85 * MAX_BYTES / len(page)
+        share *= 0.92 * MAX_BYTES / len(page)
         shown = _thinned(splats, share)
     if len(shown) < len(splats):
         say(f"To stay under 25 MB, the page shows {len(shown):,} of the {len(splats):,} Gaussians, enlarged.")
