@@ -3,6 +3,8 @@
 import threading
 from pathlib import Path
 
+from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
+
 
 def run(
     data: Path,
@@ -15,10 +17,7 @@ def run(
     host: str = "127.0.0.1",
     port: int | None = None,
     device: str | None = None,
-    version: str | None = None,
-    masks: Path | None = None,
-    cameras: tuple[str, ...] = (),
-    odd_rig: bool = False,
+    source: Unprefixed[DataFlags] = NO_FLAGS,
     trust_code: bool = False,
 ) -> None:
     """Look at any data with any model, in a browser. Ctrl-C ends it.
@@ -34,22 +33,15 @@ def run(
         host: The address to listen on. 0.0.0.0, which Docker needs, serves your data to anyone, with no password.
         port: By default 7007, or else a free one.
         device: cpu or cuda:N. By default a GPU, if there is one.
-        version: The dataset's folder of tables, if it has several.
-        masks: A folder of CHANNEL.png masks of the car's body.
-        cameras: The cameras to use, by name. By default all.
-        odd_rig: Accept cameras and motion that no car has.
-        trust_code: Import a backbone that the model folder names.
+        trust_code: Let the model run a backbone, neck or head that it names by import path.
     """
-    from vggd_ns.data.config import DataConfig
     from vggd_ns.plugin.viewer.sequences import open_sequences
     from vggd_ns.plugin.viewer.state import DisplayOptions, ViewerState
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import require_gsplat
     from vggd_ns.support.console import say
 
-    sequences, first = open_sequences(
-        DataConfig(data, version, masks=masks, cameras=cameras, odd_rig=odd_rig), scene, frame
-    )
+    sequences, first = open_sequences(source.config(data), scene, frame)
     reconstructor = Reconstructor.load(model, device, trust_code=trust_code)
     require_gsplat(reconstructor.network.device)
     state = ViewerState(reconstructor, sequences, DisplayOptions(lidar=not no_lidar, detail=not no_detail))

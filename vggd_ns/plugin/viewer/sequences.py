@@ -131,7 +131,7 @@ def open_sequences(config: DataConfig, scene: str | None, position: int) -> tupl
         sequences = [_sequence_of_frames(drive) for drive in drives.values()]
         scene = drives.choose(scene).name
     else:
-        sequences = sequences_of_bins(Dataset(config))
+        sequences = sequences_of_bins(Dataset(config, benchmark=False))
     for note in source.frame_notes:
         say(note)
     first = next((sequence for sequence in sequences if scene in (None, sequence.scene)), None)

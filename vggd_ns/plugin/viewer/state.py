@@ -97,7 +97,6 @@ class ViewerState:
         self._has_new_weights = True
 
     forget = invalidate
-    is_fit = property(lambda self: self.is_training_sample)
 
     @property
     def sample(self) -> Sample:
