@@ -210,6 +210,18 @@ def test_a_lost_webgl_context_is_replaced_and_a_second_loss_is_told(page, scene)
     page.reload()
 
 
+@pytest.mark.parametrize("count", [0, 300])
+def test_gaussians_without_cameras_open_though_one_is_a_stray(context, tmp_path, count):
+    gaussians = scattered(count)
+    gaussians.means[:1] = 1e9
+    gaussians.save(tmp_path / "scene.html")
+    page = context.new_page()
+    page.goto((tmp_path / "scene.html").as_uri())
+    page.get_by_role("button", name="Start").wait_for()
+    assert (picture(page).mean() > 0.02) == (count > 0)
+    page.close()
+
+
 @pytest.mark.parametrize("length", [2000, 500_000, -3000])
 def test_a_file_that_was_cut_short_says_so(context, saved, tmp_path, length):
     (tmp_path / "cut.html").write_bytes(saved.read_bytes()[:length])
