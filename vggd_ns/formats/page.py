@@ -45,9 +45,11 @@ class Viewpoint:
 
 def _guessed_viewpoint(splats: Splats) -> Viewpoint:
     """From among the smallest Gaussians, which lie around the cameras. Up is z, unless the scene is flatter in y."""
-    weights = np.exp(-2 * splats.log_scales.max(1).astype(np.float64))
     pose = np.eye(4)
     if len(splats):
+        distances = np.abs(splats.means - np.median(splats.means, axis=0)).max(1)
+        splats = splats[distances <= distances.min() + _FAR]  # A stray one would pull the mean away.
+        weights = np.exp(-2 * splats.log_scales.max(1).astype(np.float64))
         pose[:3, 3] = weights @ splats.means / weights.sum()
         _, across_y, across_z = weights @ np.abs(splats.means - pose[:3, 3])
         if across_z <= across_y:
