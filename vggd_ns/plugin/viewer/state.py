@@ -96,8 +96,6 @@ class ViewerState:
         self._scene = None
         self._has_new_weights = True
 
-    forget = invalidate
-
     @property
     def sample(self) -> Sample:
         if self._sample is None:
