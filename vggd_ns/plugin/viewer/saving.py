@@ -55,5 +55,5 @@ class SaveButtons:
         stem = f"{safe_name(sample.name)}-{part}"
         paths = (self._folder.absolute() / f"{stem}-{number}.{suffix}" for number in itertools.count(1))
         path = next(path for path in paths if not path.exists())
-        gaussians.save(path)
+        gaussians.save(path, title=sample.name)
         return path
