@@ -76,7 +76,7 @@ def _forward_by_names(names: Sequence[str], poses: Poses, up: Vector) -> Vector 
         bool(re.search("front|forward", name.lower())) - bool(re.search("rear|back", name.lower())) for name in names
     ]
     forward = np.array(signs, float) @ poses[:, :3, 2]
-    forward -= (forward @ up) * up
+    forward = (np.eye(3) - np.outer(up, up)) @ forward
     return forward / np.linalg.norm(forward) if np.linalg.norm(forward) > 0.3 else None
 
 
