@@ -114,7 +114,10 @@ class Page:
         return self.page.inner_text("body")
 
     def shows(self, text):
-        wait_for(lambda: text in self.text(), repr(text))
+        try:
+            wait_for(lambda: text in self.text(), repr(text))
+        except AssertionError as error:
+            raise AssertionError(f"{error}. The page says: {self.text()!r}") from None
 
     def psnr(self):
         return float(wait_for(lambda: re.search(r"PSNR (\S+) dB", self.text()), "a score")[1])

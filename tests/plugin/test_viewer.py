@@ -241,16 +241,18 @@ def test_a_training_run_is_shown_without_detail_and_followed(launched, street, t
     assert viewer.config.websocket_host == "127.0.0.1" and not viewer.pause_train.visible
     with opened(launched, f"http://127.0.0.1:{viewer.viser_server.get_port()}") as page:
         before = page.psnr()
-        (status,) = re.findall(r"[\d,]+ Gaussians, fitted to LiDAR\n", page.text())
+        page.shows("Gaussians, fitted to LiDAR\n")
 
         # What the trainer does around a step, with a larger change than a few real steps would make.
         with viewer.train_lock, torch.no_grad():
             for weight in viewer.pipeline.model.network.parameters():
                 weight += 0.3 * weight.requires_grad * torch.randn(weight.shape, generator=torch.manual_seed(0))
-            viewer.pipeline.model.forget_scene()
         viewer.trainer.training_state = "training"
-        viewer.update_scene(10**9, num_rays_per_batch=1000)
-        wait_for(lambda: page.psnr() != before and status not in page.text(), "the score and the count to follow")
+        with mock.patch.object(ViewerState, "describe", return_value="another count"):  # This network's is constant.
+            viewer.pipeline.model.forget_scene()
+            viewer.update_scene(10**9, num_rays_per_batch=1000)
+            page.shows("another count")
+        wait_for(lambda: page.psnr() != before, "the score to follow")
     viewer.viser_server.stop()
 
 
