@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from nuscenes import NuScenes
@@ -125,3 +126,33 @@ def test_another_release_does_not_resume_and_a_new_start_keeps_added_files(repla
         replay(street, tmp_path, "--scene", "street-0")
     replay(street, tmp_path, "--scene", "street-1", "--overwrite")
     assert (tmp_path / "samples/notes.txt").exists() and not [*tmp_path.rglob("street-0*")]
+
+
+def test_a_stopped_replay_of_an_earlier_release_is_cleared_only_when_asked(replay, street, tmp_path):
+    theirs, mine = tmp_path / "samples/CAM_FRONT/old.jpg", tmp_path / "samples/CAM_FRONT/mine.jpg"
+    entry = {"number": 0, "files": ["samples/CAM_FRONT/old.jpg"], "unseen": [0.0], "psnr": None, "returns": []}
+    journal, settings = tmp_path / ".vggd-progress/scene.jsonl", tmp_path / ".vggd-progress/job.json"
+    for path, content in ((theirs, ""), (mine, ""), (journal, entry), (settings, {"version": "v1.0-mini"})):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(content))
+    with pytest.raises(SystemExit, match=r"stopped replay.*release"):
+        replay(street, tmp_path, "--scene", "street-0")
+    replay(street, tmp_path, "--scene", "street-0", "--overwrite")
+    assert mine.exists() and not theirs.exists() and not journal.exists() and is_whole(tmp_path, "v1.0-mini")
+
+
+def test_a_stop_among_the_last_moves_is_completed_without_drawing(replay, street, tmp_path, monkeypatch):
+    rename = Path.rename
+
+    def stopping(path, target):
+        if path.name == "sample.json":
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    replay(street, tmp_path, "--scene", "street-0")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Path, "rename", stopping)
+        replay(street, tmp_path, "--scene", "street-1", "--overwrite")
+    monkeypatch.setattr(job, "write_frame", None)
+    replay(street, tmp_path, "--scene", "street-1")
+    assert is_whole(tmp_path, "v1.0-mini") and not [*tmp_path.rglob("street-0*"), *tmp_path.glob(".vggd-progress*")]
