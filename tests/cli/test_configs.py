@@ -110,7 +110,7 @@ def test_vggds_defaults_are_the_papers():
         "pipeline.model.network": {
             **{"bfloat16": True, "shell": 0, "decoder": "pixel-volume", "neck.fused_width": 2 * 128},
             "backbone": {"kind": "vggt", "weights": "facebook/VGGT-1B", "zoom": 1},
-            "pixel": {"widths": (128, 256, 512, 512), "key_strides": (8, 8, 4, 2), "heads": 8},
+            "pixel": {"widths": (128, 256, 512, 512), "key_strides": (8, 8, 4, 2), "heads": None, "head_width": 64},
             "volume": {
                 **{
                     "cuboid.low": (-50, -50, -3),
