@@ -1,6 +1,7 @@
 """Holding one browser's view at one of the rig's cameras, until the user moves away."""
 
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +24,10 @@ def field_of_view(camera: Cameras) -> float:
 
 class CameraLock:
     def __init__(self, client: Any, on_change: Callable[[], None]) -> None:
-        """`on_change` is called when the browser has left the camera while locked, or is back at it while not."""
+        """`on_change` is called when the browser leaves the camera or comes back, and must call `sync`.
+
+        The caller keeps `sync` and `lock` from running at the same time.
+        """
         self.is_locked = True
         self._client = client
         self._on_change = on_change
@@ -32,13 +36,15 @@ class CameraLock:
         """Whether the browser has reported the camera's pose. Its earlier reports are from before we moved it."""
         self._moved_at = 0.0
         """When we last set the pose. viser shows that pose at once, before the browser has it."""
+        self._notifying = threading.Lock()
         client.camera.on_update(self._on_report)
 
     def lock(self, camera: Cameras) -> None:
+        was_reported = self._has_reported()
+        self._moved_at = math.inf
         self._camera = camera
         self.is_locked = True
-        self._has_arrived = self._has_arrived and self._has_reported() and self.is_at_camera()
-        self._moved_at = math.inf
+        self._has_arrived = self._has_arrived and was_reported and self._is_at_camera()
         position = camera.positions[0].numpy() * UNITS
         _, down, forward = camera.rotations[0].numpy().T
         view = self._client.camera
@@ -49,7 +55,13 @@ class CameraLock:
             view.fov = field_of_view(camera)
         self._moved_at = view.update_timestamp
 
-    def is_at_camera(self) -> bool:
+    def sync(self) -> bool:
+        """Unlock if the browser has left the camera, and lock if it is back. Returns whether either happened."""
+        has_changed = self._has_changed()
+        self.is_locked ^= has_changed
+        return has_changed
+
+    def _is_at_camera(self) -> bool:
         if self._camera is None:
             return False
         position = np.asarray(self._client.camera.position)
@@ -61,10 +73,15 @@ class CameraLock:
     def _has_reported(self) -> bool:
         return self._client.camera.update_timestamp > self._moved_at
 
+    def _has_changed(self) -> bool:
+        return self._has_arrived and self._has_reported() and self._is_at_camera() != self.is_locked
+
     def _on_report(self, _: Any) -> None:
-        if not self._has_reported():
-            return
-        self._has_arrived = self._has_arrived or self.is_at_camera()
-        for _ in range(2):  # viser handles reports in many threads, so one may overtake the change.
-            if self._has_arrived and self.is_at_camera() != self.is_locked:
+        """viser handles reports in many threads, of which only one waits for `on_change`."""
+        if self._is_at_camera() and self._has_reported():
+            self._has_arrived = True
+        while self._has_changed() and self._notifying.acquire(blocking=False):
+            try:
                 self._on_change()
+            finally:
+                self._notifying.release()

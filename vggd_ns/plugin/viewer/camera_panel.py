@@ -31,7 +31,7 @@ class CameraPanel:
         self._chosen = ""
         """The user's last choice of camera. It is remembered while they roam, and over samples that lack it."""
         self._photo: Photo | None = None
-        self._lock = CameraLock(client, self._on_lock_change)
+        self._lock = CameraLock(client, partial(self._act, self._follow_lock))
         self._overlays = Overlays(client.scene, state, partial(self._act, self._choose))
 
         gui = client.gui
@@ -51,6 +51,7 @@ class CameraPanel:
     def refresh(self) -> None:
         """Follow the state's sample."""
         self._camera.options = [*self._state.sample.views(), FREE]
+        self._lock.sync()
         self._show_camera()
 
     def clear(self) -> None:
@@ -84,9 +85,9 @@ class CameraPanel:
         self._chosen = self._chosen if name == FREE else name
         self._show_camera()
 
-    def _on_lock_change(self) -> None:
-        self._lock.is_locked = self._lock.is_at_camera()
-        self._act(self._show_camera)
+    def _follow_lock(self) -> None:
+        if self._lock.sync():
+            self._show_camera()
 
     def _show_camera(self) -> None:
         if self._lock.is_locked:
