@@ -52,3 +52,21 @@ def test_rigs_span_the_lenses_and_heights_that_cars_have():
 def test_a_seed_gives_one_street():
     first, again, other = (Street(seed).record(0, (18, 32))[1].points for seed in (3, 3, 4))
     assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+def test_the_plain_street_is_the_one_that_the_documented_scores_are_on():
+    """The values are those of the release."""
+    photos, cloud = Street(3).record(2, (18, 32))
+    assert [round(photo.image.mean(), 1) for photo in photos] == [102.1, 106.7, 84.3, 100.4, 88.7, 99.0]
+    assert len(cloud.points) == 22_221 and np.abs(cloud.points).sum() == pytest.approx(365_802.448, abs=0.01)
+
+
+def test_poles_and_signs_are_upright_things_by_the_road_that_stand_before_their_background():
+    street = Street(3)
+    camera = street.record(0, (90, 160))[0][0].camera
+    depth, thin = street.see(camera)[1], street.poles_and_signs(camera)
+    assert 20 < thin.sum() < 0.05 * thin.size and np.isfinite(depth[thin]).all()
+    around = F.max_pool2d(torch.from_numpy(depth)[None], (1, 7), stride=1, padding=(0, 3))[0].numpy()
+    assert (around > 1.1 * depth)[thin].mean() > 0.8
+    points = camera.unproject(torch.from_numpy(depth).clamp(max=1000).float()[None])[0][thin]
+    assert points[:, 2].min() > 0 and points[:, 2].max() < 11

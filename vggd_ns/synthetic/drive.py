@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 import torch
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, UInt8
 from torch import Tensor
 
 from vggd_ns.data.records import NUSCENES_CAMERAS
@@ -56,6 +56,10 @@ class Street:
         """What one camera in map coordinates sees, and its exact depth, which is infinite for the sky."""
         radiance, depth = self._world.expose(camera.transformed(invert(self._to_map)))
         return (255 * Film().develop(radiance)).round().astype(np.uint8), depth
+
+    def poles_and_signs(self, camera: Cameras) -> Bool[np.ndarray, "height width"]:
+        """The pixels of `see` whose depth is that of a lamp post, traffic light, road sign, bollard or utility pole."""
+        return self._world.poles_and_signs(camera.transformed(invert(self._to_map)))
 
     def record(self, frame: int, size: tuple[int, int]) -> tuple[list[Photo], Cloud]:
         """Six staggered images, each from the pose of its own moment, and a sweep of 32 beams."""

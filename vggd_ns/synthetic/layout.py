@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from random import Random
 
-from vggd_ns.synthetic import materials
+from vggd_ns.synthetic import heavy, structures
 from vggd_ns.synthetic import solids as s
 from vggd_ns.synthetic.plan import OWN_LANE, Kind, Plan
 from vggd_ns.synthetic.things import Site
@@ -19,6 +19,10 @@ _PLOTS: dict[Kind, dict[str, float]] = {
     "motorway": {"field": 4, "wood": 4, "bank": 4, "yard": 1},
 }
 """What lines each kind of road, and how often."""
+_GLASS_SHARES = (0, 0, 0.15, 0.3, 0.8)
+"""Of a street's blocks, those with glass fronts. Each street draws one."""
+_HEAVY_SHARES = (0.05, 0.15, 0.3, 0.6)
+"""Of its traffic, the lorries and buses."""
 
 
 class Layout(Plan):
@@ -26,28 +30,51 @@ class Layout(Plan):
 
     def __init__(self, random: Random, kind: Kind, clear: float, plain: bool = False) -> None:
         super().__init__(random, kind, plain)
+        self._glass_share = 0 if plain else random.choice(_GLASS_SHARES)
         self._traffic(clear)
         for side in (1, -1):
             self._roadside(side)
             self._plots(side)
-        if not plain and self._chance(0.3 if kind == "motorway" else 0.07):
-            self._bridge(self._between(-40, 90))
+        if self.road.overpass_width:
+            self._overpass()
+        if self._sometimes(0.45 if kind == "motorway" else 0.04):
+            x = self._between(-20, 80)
+            structures.gantry(self._build, self._beside(1, x, 1.2), self._beside(-1, x, 1.2))
         self._skyline()
+        if self._sometimes(0.35):
+            self._far_city()
         self.solids, self.nodes = self._build.solids.packed()
+
+    def _sometimes(self, share: float) -> bool:
+        """Never on a plain street, where it draws no number either, so that a seed keeps its street."""
+        return not self._plain and self._chance(share)
+
+    def _block(self, site: Site, length: float, depth: float, height: float, roofed: bool, shops: bool) -> None:
+        if self._sometimes(self._glass_share):
+            structures.glass_building(self._build, site, length, depth, height * self._random.choice([1, 1, 1.5, 3]))
+        else:
+            self._build.building(site, length, depth, height, roofed, shops)
 
     def _traffic(self, clear: float) -> None:
         road = self.road
         build = self._build
         gap = self._random.choice([8, 25, 60, 120, 300, 300])
+        roomy = not self._plain and road.lane > 3 and abs(road.bend) < 0.01
+        heavy_share = self._random.choice(_HEAVY_SHARES) if roomy else 0
         for lane in range(int(road.lanes)):
             across = road.right + (lane + 0.5) * road.lane
             ego_lane = abs(across - OWN_LANE) < 1
             turn = math.pi if not ego_lane and self._chance(0.5) else 0
             x = -90 + self._between(0, 2 * gap)
             while x < 120:
-                kind, length = build.choose_vehicle()
+                is_heavy = self._sometimes(heavy_share)
+                kind, length = heavy.choose(build) if is_heavy else build.choose_vehicle(large=self._plain)
                 if not (ego_lane and x + length > -5 and x < clear):
-                    build.vehicle(self.site(x + length / 2, across + self._between(-0.2, 0.2), turn), kind, length)
+                    site = self.site(x + length / 2, across + self._between(-0.2, 0.2), turn)
+                    if is_heavy:
+                        heavy.add(build, site, kind, length)
+                    else:
+                        build.vehicle(site, kind, length)
                 x += length + self._between(1.5, 2 * gap)
         if road.crossing < _END:
             for side in (1, -1):
@@ -73,7 +100,8 @@ class Layout(Plan):
             for x in self._steps(_START, _END, gap, 1.5 * gap):
                 build.tree(self._beside(side, x, setback), height * between(0.75, 1.25))
         for x in self._steps(-80, 120, 3, 28 if self._built_up else 90):
-            build.post(self._beside(side, x, between(0.4, 1.2)), reach=-3.5)
+            with build.solids.poles_and_signs():
+                build.post(self._beside(side, x, between(0.4, 1.2)), reach=-3.5)
         if self._built_up:
             for x in self._steps(-40, 60, 1, self._random.choice([10, 40, 120])):
                 cycling = chance(0.15)
@@ -100,8 +128,9 @@ class Layout(Plan):
         previous = None
         for x in self._steps(-70, 110, 22, 35):
             site = self._beside(side, x, 1)
-            self._build.rod(site.at(0, 0, -0.3), site.at(0, 0, height + 0.6), 0.3, wood)
-            self._build.rod(site.at(0, -1.1, height), site.at(0, 1.1, height), 0.12, wood)
+            with self._build.solids.poles_and_signs():
+                self._build.rod(site.at(0, 0, -0.3), site.at(0, 0, height + 0.6), 0.3, wood)
+                self._build.rod(site.at(0, -1.1, height), site.at(0, 1.1, height), 0.12, wood)
             for left in (-1, 0.3, 1) if previous else ():
                 start, end = (post.at(0, left, height) for post in (previous or site, site))
                 sag = ((start[0] + end[0]) / 2, (start[1] + end[1]) / 2, (start[2] + end[2]) / 2 - 0.5)
@@ -147,8 +176,8 @@ class Layout(Plan):
         while start < end - 4:
             length = min(between(7, 24), end - start)
             site = self._beside(side, start + length / 2, setback + between(0, 1.2))
-            own_height = height * (between(1.5, 3) if chance(0.06) else between(0.7, 1.25))
-            self._build.building(site, length / abs(math.cos(site.yaw)), between(9, 15), own_height, roofed, shops)
+            block_height = height * (between(1.5, 3) if chance(0.06) else between(0.7, 1.25))
+            self._block(site, length / abs(math.cos(site.yaw)), between(9, 15), block_height, roofed, shops)
             if setback > edge + 1:
                 self._build.bush(site.moved(between(-4, 4), -1), between(2, 7), 2, between(1, 3))
             start += length + (between(2, 8) if chance(0.15) else 0)
@@ -222,9 +251,11 @@ class Layout(Plan):
         build, between = self._build, self._between
         setback = edge + (between(4, 30) if self._chance(0.7) else 0.5)
         site = self._beside(side, (start + end) / 2, setback + abs(self.road.bend) * (end - start) ** 2 / 8)
-        build.building(
+        self._block(
             site, (end - start) * between(0.6, 0.95), between(12, 25), between(4, 11), self._chance(0.25), False
         )
+        if setback > edge + 6 and self._sometimes(0.6):
+            heavy.add(build, self._beside(side, between(start, end), edge + 3.5), *heavy.choose(build))
         if self._chance(0.6):
             self._boundary(side, start, end, edge)
         for spot in self._scatter(side, start, end, edge + 1, setback, 120):
@@ -232,15 +263,31 @@ class Layout(Plan):
         if self._chance(0.3):
             build.hoarding(self._beside(side, between(start, end), edge + 4))
 
-    def _bridge(self, x: float) -> None:
-        site = self.site(x, 0, self._between(-0.3, 0.3))
-        color = self._build.grey(0.4, 0.8)
-        breadth, height = self._between(3, 16), self._between(5.5, 7.5)
-        self._build.put(site, s.BOX, s.MASONRY, (0, 0, height), (breadth, 140, 1.4), color, (materials.PANELS,))
-        for side in (1, -1):
-            for setback in (2, 20, 40):
-                pier = self._beside(side, x, setback)
-                self._build.put(pier, s.BOX, s.PLAIN, (0, 0, height / 2), (0.7 * breadth, 1, height), color)
+    def _overpass(self) -> None:
+        road = self.road
+        stretch = math.hypot(1, road.overpass_skew)
+        margin = self._between(1.5, 5) + road.overpass_width * abs(road.bend * road.overpass) / 2
+        margin += road.overpass_width * abs(road.overpass_skew) / 2
+        span = self._between(12, 28)
+        piers = [
+            stretch * self._beside(side, road.overpass, margin + number * span).y
+            for side in (1, -1)
+            for number in range(4)
+        ]
+        site = Site(road.overpass, 0, road.overpass_level, math.atan2(1, road.overpass_skew))
+        structures.deck(self._build, site, road.overpass_width / stretch, piers, drop=12)
+
+    def _far_city(self) -> None:
+        """A cluster of towers, most often at an end of the road."""
+        random = self._random
+        bearing = random.choice([0, 0, math.pi, self._between(0, 2 * math.pi)]) + random.gauss(0, 0.25)
+        distance, tallest = self._between(450, 1100), self._between(70, 260)
+        for _ in range(random.randint(12, 45)):
+            off_centre = random.gauss(0, 0.3)
+            reach = distance * self._between(0.8, 1.25)
+            x, y = reach * math.cos(bearing + off_centre), reach * math.sin(bearing + off_centre)
+            height = 25 + tallest * random.random() * math.exp(-8 * off_centre**2)
+            structures.tower(self._build, Site(x, y, self.site(x, 0).z, self._between(0, 0.5)), height)
 
     def _skyline(self) -> None:
         """Trees, blocks and hills all around, beyond the plots."""
@@ -253,7 +300,7 @@ class Layout(Plan):
             site = self.site(reach * math.cos(angle), reach * math.sin(angle), between(0, 3))
             if self._built_up and self._chance(0.55):
                 height = between(20, 70) if towers and self._chance(0.3) else between(6, 20)
-                build.building(site, between(15, 40), between(12, 20), height, roofed=False, shops=False)
+                self._block(site, between(15, 40), between(12, 20), height, roofed=False, shops=False)
             else:
                 size = (between(25, 60), 18, between(18, 36))
                 style = (0.9, 4, 1.0)

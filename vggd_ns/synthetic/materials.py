@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from vggd_ns.synthetic.cladding import BLACK, Surface, cab, cargo, curtain_wall, lettering
 from vggd_ns.synthetic.kernels import (
     Record,
     Vector,
@@ -19,10 +20,21 @@ from vggd_ns.synthetic.kernels import (
     times,
 )
 from vggd_ns.synthetic.shapes import BELT, CLUMP, GLAZED_FROM, LEAF, Solid, cabin_planes
-from vggd_ns.synthetic.solids import COACHWORK, FACADE, LAMP, LEAVES, MASONRY, SHADE, SIGN, TURF, WHEEL
+from vggd_ns.synthetic.solids import (
+    CAB,
+    CARGO,
+    COACHWORK,
+    FACADE,
+    GLASS,
+    LAMP,
+    LEAVES,
+    MASONRY,
+    SHADE,
+    SIGN,
+    TURF,
+    WHEEL,
+)
 
-Surface = tuple[Vector, float, float]
-"""Colour, gloss from 0 to 1, and how brightly it glows after dark."""
 Road = Record
 """A record with the fields of `plan.Road`."""
 
@@ -32,7 +44,6 @@ BOND, BAY, STOREY, WINDOW_WIDTH, WINDOW_HEIGHT, SHOPS = range(6)
 AXLE = 0.6
 """Where a vehicle's wheels are, as a share of the way from its middle to its ends."""
 WHEEL_RADIUS = 0.34
-_BLACK = (0.012, 0.012, 0.014)
 
 
 @inner
@@ -96,6 +107,10 @@ def ground(road: Road, x: float, y: float, footprint: float) -> Surface:
         yellow = road.yellow and abs(across - road.right - road.double_line * road.lane) < 0.5
         cover = road.paint * _paint(road, x, across, from_crossing, footprint) * (1 + wear)
         color = mix(color, (0.65, 0.42, 0.05) if yellow else (0.7, 0.7, 0.67), cover)
+    if road.soaked:  # Water darkens asphalt, and gathers in dips and by the kerbs.
+        dip = grain(x / 2.5, across, 3.0, 0.5 * footprint) + 0.06 * tracks + 0.3 * ramp(1 + outside)
+        puddle = ramp(8 * (dip + 0.6 * road.wet - 0.75))
+        return times(color, 0.65 - 0.3 * road.wet), max(puddle, road.wet * ramp(0.6 + 0.5 * dip - 0.5 * wear)), 0.0
     return color, road.wet * ramp(0.7 - 2 * wear), 0.0
 
 
@@ -117,13 +132,6 @@ def _masonry(bond: float, color: Vector, u: float, v: float, footprint: float) -
 
 
 @inner
-def _lettering(color: Vector, u: float, v: float, size: float, layer: float) -> Vector:
-    if abs(fraction(v / size) - 0.5) > 0.3 or noise(4 * u / size, 4 * v / size, layer) < 0:
-        return color
-    return (0.75, 0.75, 0.72) if color[1] < 0.3 else (0.03, 0.03, 0.06)
-
-
-@inner
 def _facade(solid: Solid, color: Vector, u: float, up: float, breadth: float, footprint: float) -> Surface:
     """`u` runs from 0 to `breadth` along the wall."""
     style = solid.style
@@ -142,7 +150,7 @@ def _facade(solid: Solid, color: Vector, u: float, up: float, breadth: float, fo
     if row < 1 and style[SHOPS]:
         if row > 0.8 and chance > -0.4:
             board = (0.3 + 0.29 * cell(column / 2, 1.0, layer), 0.2 + 0.19 * cell(column / 2, 2.0, layer), 0.15)
-            return _lettering(board, u, up, 0.2 * style[STOREY], layer), 0.1, 0.5
+            return lettering(board, u, up, 0.2 * style[STOREY], layer), 0.1, 0.5
         half_width = 0.44 * bay
         half_height = 0.32 * style[STOREY]
         middle = 0.44
@@ -176,18 +184,18 @@ def _coachwork(solid: Solid, color: Vector, point: Vector, normal: Vector) -> Su
         ends, side, roof = cabin_planes(solid, point)
         pillar = abs(ends - side) < 0.07 or (side > ends and fraction(x / 1.15 + 0.25) < 0.08)
         if roof < -0.09 and not pillar and x > solid.style[GLAZED_FROM]:
-            return times(_BLACK, 1.5 + noise(3 * x + 3 * y, 4 * up, 0.0)), 1.0, 0.0
+            return times(BLACK, 1.5 + noise(3 * x + 3 * y, 4 * up, 0.0)), 1.0, 0.0
         return color, 0.9, 0.0
     if up < 0.3 or (abs(x) - AXLE * length) ** 2 + (up - WHEEL_RADIUS) ** 2 < (WHEEL_RADIUS + 0.07) ** 2:
-        return _BLACK, 0.0, 0.0
+        return BLACK, 0.0, 0.0
     lamps = belt - (0.3 if x > 0 else 0.16)
     if abs(x) > length - 0.45 and y > 0.55 * width and abs(up - lamps) < 0.08:
         return (0.6, 0.6, 0.58) if x > 0 else (0.4, 0.01, 0.01), 0.6, 10.0
     if abs(normal[0]) > 0.7:
         if y < 0.25 and abs(up - (0.42 if x > 0 else lamps - 0.14)) < 0.06:
-            return _lettering((0.7, 0.7, 0.65), point[1], 0.05, 0.14, 0.0), 0.0, 0.0
+            return lettering((0.7, 0.7, 0.65), point[1], 0.05, 0.14, 0.0), 0.0, 0.0
         if up < 0.42 or (x > 0 and y < 0.48 * width and abs(up - lamps + 0.03) < 0.09):
-            return times(_BLACK, 2.0), 0.1, 0.0
+            return times(BLACK, 2.0), 0.1, 0.0
         return times(color, 0.5 if abs(up - 0.56) < 0.015 else 1.0), 0.9, 0.0
     seam = abs(x) < 0.5 * length and fraction(x / 1.15 + 0.22) < 0.02
     handle = abs(x) < 0.5 * length and abs(up - belt + 0.14) < 0.02 and abs(fraction(x / 1.15) - 0.95) < 0.07
@@ -214,19 +222,26 @@ def surface(solid: Solid, road: Road, world: Vector, point: Vector, normal: Vect
         return _masonry(solid.style[BOND], color, u, v, footprint), 0.0, 0.0
     if material == COACHWORK:
         return _coachwork(solid, color, point, normal)
+    if material == GLASS and abs(normal[2]) < 0.5:
+        return curtain_wall(solid, color, u, v, footprint)
+    if material == CAB:
+        return cab(solid, color, point, normal, footprint)
+    if material == CARGO:
+        return cargo(solid, color, point, normal, footprint)
     if material == WHEEL:
         radius = math.hypot(x, y) / half[0]
         spoke = radius < 0.2 or radius > 0.58 or math.sin(5 * math.atan2(y, x)) > -0.3
-        return color if radius < 0.66 and spoke else _BLACK, 0.0, 0.0
+        return color if radius < 0.66 and spoke else BLACK, 0.0, 0.0
     if material == SIGN:
         if min(half[axis] - abs(point[axis]), half[2] - abs(z)) < 0.12 * min(half[axis], half[2]):
             return (0.7, 0.7, 0.7), 0.1, 0.0
-        return _lettering(color, u, v, 0.7 * half[2], solid.centre[0]), 0.1, 0.3
+        return lettering(color, u, v, 0.7 * half[2], solid.centre[0]), 0.1, 0.3
     if material == TURF:
         return _turf(road, world[0], world[1] + world[2], footprint), 0.0, 0.0
     if material == SHADE:
         cover = ramp(min(half[0] - abs(x), half[1] - abs(y)) / 0.55)
-        return times(ground(road, world[0], world[1], footprint)[0], 1 - 0.93 * cover), 0.0, 0.0
+        color, gloss, _ = ground(road, world[0], world[1], footprint)
+        return times(color, 1 - 0.93 * cover), road.soaked * gloss * (1 - cover), 0.0
     if material == LAMP:
         return color, 0.3, 30.0
     return times(color, math.exp(0.35 * grain(u + solid.centre[0], v, 0.8, footprint))), 0.08, 0.0

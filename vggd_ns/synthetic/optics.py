@@ -79,6 +79,8 @@ class Film:
     sharpness: float = 0.0
     """Below 0 it blurs."""
     noise: float = 0.0
+    jpeg_quality: int | None = None
+    """None leaves the photo uncompressed."""
 
     @staticmethod
     def random(random: Random, radiance: Picture) -> "Film":
@@ -97,6 +99,7 @@ class Film:
             bloom=between(0, 0.08),
             sharpness=between(-0.7, 0.2) if random.random() < 0.15 else between(0.3, 1.3),
             noise=0.02 * random.random() ** 3,
+            jpeg_quality=round(random.triangular(25, 95, 80)) if random.random() < 0.4 else None,
         )
 
     def develop(self, radiance: Picture, seed: int = 0) -> Picture:
@@ -115,4 +118,11 @@ class Film:
             picture += self.sharpness * (picture - cv2.GaussianBlur(picture, (3, 3), 0.7))
         if self.noise:
             picture += self.noise * np.random.default_rng(seed).standard_normal(picture.shape, np.float32)
-        return picture.clip(0, 1)
+        picture = picture.clip(0, 1)
+        return picture if self.jpeg_quality is None else _compressed(picture, self.jpeg_quality)
+
+
+def _compressed(picture: Picture, quality: int) -> Picture:
+    pixels = (255 * picture[..., ::-1]).round().astype(np.uint8)
+    file = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
+    return np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR))[..., ::-1].astype(np.float32) / 255

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Literal
 
@@ -52,10 +52,19 @@ class Road:
     paving: Vector
     grass: Vector
     soil: Vector
+    soaked: float = 0.0
+    """1 if it is wet enough to mirror the street."""
+    overpass: float = 1e6
+    """Where a deck's middle line has y = 0."""
+    overpass_skew: float = 0.0
+    """How far that line goes in x for each metre of y."""
+    overpass_width: float = 0.0
+    overpass_level: float = 0.0
+    """The z of its underside."""
 
 
 class Plan:
-    """A `plain` road is straight and level, with wide lanes."""
+    """A `plain` road is straight, level and dry, with wide lanes and no overpass."""
 
     def __init__(self, random: Random, kind: Kind, plain: bool) -> None:
         self._build = Builder(random)
@@ -64,8 +73,13 @@ class Plan:
         self._chance = self._build.chance
         self._kind: Kind = kind
         self._built_up = kind in ("town", "suburb", "works")
+        self._plain = plain
         self.road = self._plan_road(plain)
         self.profile = self._plan_profile(level=plain or self._chance(0.5))
+        if not plain and self._chance(0.14):
+            self.road = replace(self.road, soaked=1, wet=self._between(0.3, 0.95))
+        if not plain and self._chance(0.35 if kind == "motorway" else 0.1):
+            self._plan_overpass()
 
     def site(self, x: float, across: float, turn: float = 0.0) -> Site:
         """A place by the road's own coordinates, facing along it."""
@@ -110,7 +124,7 @@ class Plan:
             dash=between(5, 14),
             paint=between(0.4, 1) if plain or chance(0.8) else 0,
             wear=between(0.06, 0.45),
-            wet=between(0.3, 0.9) if not plain and chance(0.08) else between(0, 0.1),
+            wet=between(0, 0.1),
             slab=between(0.4, 1.6),
             paved={"town": 0.6, "works": 0.5, "suburb": -0.6}.get(self._kind, -1),
             bareness=between(-0.6, 0.7),
@@ -118,6 +132,16 @@ class Plan:
             paving=build.color((0, 0.14), (0.02, 0.2), (0.42, 0.68)),
             grass=build.color((0.17, 0.3), (0.4, 0.7), (0.3, 0.5)),
             soil=build.color((0.06, 0.13), (0.2, 0.5), (0.3, 0.6)),
+        )
+
+    def _plan_overpass(self) -> None:
+        x = self._random.triangular(-35, 80, 15)
+        self.road = replace(
+            self.road,
+            overpass=x,
+            overpass_skew=0 if self.road.bend else self._random.gauss(0, 0.3),
+            overpass_width=self._random.triangular(3, 30, 10),
+            overpass_level=self.site(x, 0).z + self._between(4.8, 7.5),
         )
 
     def _plan_profile(self, level: bool) -> np.ndarray:
@@ -132,10 +156,11 @@ class Plan:
         return np.concatenate(halves)
 
     def _steps(self, start: float, end: float, least: float, most: float) -> Iterator[float]:
-        """Places at random intervals, except in the crossing."""
+        """Places at random intervals, except in the crossing and under the overpass."""
         x = start + self._between(0, most)
         while x < end:
-            if abs(x - self.road.crossing) > self.road.crossing_width / 2 + 1:
+            crossed = abs(x - self.road.crossing) <= self.road.crossing_width / 2 + 1
+            if not crossed and abs(x - self.road.overpass) > self.road.overpass_width / 2:
                 yield x
             x += self._between(least, most)
 

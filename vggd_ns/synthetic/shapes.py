@@ -3,7 +3,7 @@
 import math
 
 from vggd_ns.synthetic.kernels import Record, Vector, along, cell, dot, fraction, inner, solid_noise, unit
-from vggd_ns.synthetic.solids import BODY, CROWN, CYLINDER, ELLIPSOID, GABLE, RAILING
+from vggd_ns.synthetic.solids import BODY, CROWN, CYLINDER, ELLIPSOID, GABLE, RAILING, ROUNDED
 
 Solid = Record
 
@@ -58,6 +58,10 @@ def cabin_planes(solid: Solid, point: Vector) -> Vector:
 
 @inner
 def _to_body(solid: Solid, point: Vector) -> float:
+    """The signed distance to a car's body or a rounded box."""
+    if solid.shape == ROUNDED:
+        half = solid.half
+        return _rounded(abs(point[0]) - half[0], abs(point[1]) - half[1], abs(point[2]) - half[2], 0.22)
     x, y, up = point[0], point[1], point[2] + solid.half[2]
     belt = solid.style[BELT]
     reach = x / solid.half[0]
@@ -143,7 +147,7 @@ def enter_solid(solid: Solid, origin: Vector, direction: Vector, limit: float) -
         return math.inf
     if shape == CROWN:
         return _enter_crown(solid, start, ray, enter, leave)
-    if shape == BODY:
+    if shape == BODY or (shape == ROUNDED and enter > 0):
         return _enter_body(solid, start, ray, enter, leave)
     if shape == RAILING:
         x, _, z = along(start, ray, enter)
@@ -159,7 +163,7 @@ def normal_of(solid: Solid, point: Vector) -> Vector:
     shape = solid.shape
     half = solid.half
     x, y, z = point
-    if shape == BODY:
+    if shape == BODY or shape == ROUNDED:  # noqa: SIM109
         here = _to_body(solid, point)
         ahead = _to_body(solid, (x + 0.01, y, z))
         beside = _to_body(solid, (x, y + 0.01, z))

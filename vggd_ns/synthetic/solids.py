@@ -1,14 +1,18 @@
 """The solids that a street is built from, and the tree of boxes through which a ray finds them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 from jaxtyping import Float64, Int64
 
 from vggd_ns.synthetic.kernels import Vector, kernel
 
-BOX, GABLE, CYLINDER, ELLIPSOID, CROWN, BODY, RAILING = range(7)
-"""Shapes. A gable's ridge lies along x and a cylinder's axis along z. A crown is leaves, and a body a vehicle's."""
-PLAIN, MASONRY, FACADE, LEAVES, COACHWORK, WHEEL, SIGN, TURF, SHADE, LAMP = range(10)
-"""Materials. Shade is the ground under a vehicle."""
+BOX, GABLE, CYLINDER, ELLIPSOID, CROWN, BODY, RAILING, ROUNDED = range(8)
+"""Shapes. A gable's ridge lies along x and a cylinder's axis along z. A crown is leaves, and a body a car's.
+`ROUNDED` is a box with rounded edges."""
+PLAIN, MASONRY, FACADE, LEAVES, COACHWORK, WHEEL, SIGN, TURF, SHADE, LAMP, GLASS, CAB, CARGO = range(13)
+"""Materials. Shade is the ground under a vehicle. A cab is a lorry's, or the whole of a bus."""
 
 STYLE_LENGTH = 6
 SOLID = np.dtype(
@@ -20,6 +24,7 @@ SOLID = np.dtype(
         ("style", "f8", STYLE_LENGTH),
         ("shape", "i8"),
         ("material", "i8"),
+        ("pole_or_sign", "i8"),
     ]
 )
 """The rows of `axes` are the solid's own. What `style` means depends on its shape and material."""
@@ -33,6 +38,14 @@ class Solids:
 
     def __init__(self) -> None:
         self._rows: list[tuple[float, ...]] = []
+        self._poles_and_signs: list[int] = []
+
+    @contextmanager
+    def poles_and_signs(self) -> Iterator[None]:
+        """Label the solids that are added meanwhile."""
+        first = len(self._rows)
+        yield
+        self._poles_and_signs.extend(range(first, len(self._rows)))
 
     def add(
         self,
@@ -55,6 +68,7 @@ class Solids:
         solids["shape"], solids["material"] = shape[:, 0], material[:, 0]
         solids["centre"], solids["half"], solids["axes"] = centre, size / 2, _axes(*turn.T)
         solids["color"], solids["style"] = color, style
+        solids["pole_or_sign"][self._poles_and_signs] = 1
         reach = np.einsum("nij,ni->nj", np.abs(solids["axes"]), solids["half"])
         nodes = np.zeros(2 * len(solids), NODE)
         order = np.arange(len(solids))
