@@ -17,6 +17,7 @@ import tyro
 from PIL import Image
 
 from vggd_ns import Reconstructor, open_drives, render
+from vggd_ns.cli.flags import DataFlags
 from vggd_ns.cli.scenes import replay
 from vggd_ns.geometry.resizing import resized_image
 from vggd_ns.geometry.rotations import invert
@@ -72,7 +73,7 @@ def stereo(data: Path, scratch: Path) -> None:
     drive = drives.choose(None)
     left, right = drive[0].mounted_cameras()
     shift = ((right.positions - left.positions)[0] @ drive[0].ego_to_world[:3, :3]).tolist()
-    chosen = {"scene": (drive.name,), "cameras": (drives.channels[0],), "scale": 0.5}
+    chosen = {"scene": (drive.name,), "source": DataFlags(cameras=(drives.channels[0],)), "scale": 0.5}
     replay.run(data, scratch, forward=shift[0], left=shift[1], up=shift[2], **chosen)
     scores = []
     for ours, recorded in zip(open_drives(scratch).choose(None), drive):

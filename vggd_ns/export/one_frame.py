@@ -10,11 +10,12 @@ from vggd_ns.reconstruction.scene import Scene
 
 
 def write_scene(scene: Scene, frame: Frame, folder: Path, rig_frame: bool, title: str = "scene") -> Gaussians:
-    """Write scene.ply, scene.html, preview.png and flythrough.mp4. Returns the Gaussians of the PLY."""
+    """Write scene.ply, scene.spz, scene.html, preview.png and flythrough.mp4. Returns the Gaussians of the PLY."""
     gaussians = scene.gaussians[scene.gaussians.can_show()]
     saved = gaussians.in_viewer_axes() if rig_frame else gaussians.transformed(scene.rig.rig_to_world)
     saved.save(folder / "scene.ply")
     gaussians.save(folder / "scene.html", scene.cameras, frame.names, title)
+    gaussians.in_viewer_axes().save(folder / "scene.spz")
     photos = frame.reduced(TILE_SIDES[1]).images
     sheets.save(preview_sheet(gaussians, scene.cameras, frame.names, photos), folder / "preview.png")
     write_fly_through(gaussians, scene.cameras, folder / "flythrough.mp4")

@@ -1,5 +1,4 @@
 """Every setting of what follows the network. Results record it."""
-# ruff: noqa: RUF009
 
 from dataclasses import dataclass
 

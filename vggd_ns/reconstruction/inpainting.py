@@ -27,14 +27,14 @@ def push_pull(maps: Maps, weights: Tensor, strides: tuple[int, int] = (2, 2)) ->
 
 
 def occluded_background(
-    frame: RgbdFrame, rim: int
+    frame: RgbdFrame,
 ) -> tuple[Float[Tensor, "view height width"], Float[Tensor, "view 3 height width"], Bool[Tensor, "view height width"]]:
-    """Disparity and colour carried on from the `rim` pixels on the far side of each edge, and where they are hidden."""
+    """Disparity and colour carried on from the far side of each edge, and where they are hidden."""
     disparity, step = frame.disparity, EDGE_STEP / frame.focal
-    far_side = frame.valid & (dilate(disparity, rim) - disparity > 2 * rim * step)
+    far_side = frame.valid & (dilate(disparity, 1) - disparity > 2 * step)
     # The skyline's depth is blurred, so it only seems to be a background.
     sky = disparity < 1 / SKY_DEPTH
-    far_side &= sky | ~dilate(sky, rim)
+    far_side &= sky | ~dilate(sky, 3)
 
     # Sky and surfaces are inpainted apart, since a blend of them would float.
     maps = torch.cat([frame.colors, disparity[:, None]], dim=1)

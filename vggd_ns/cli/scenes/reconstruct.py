@@ -7,7 +7,7 @@ from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.outputs import refuse_existing, replacing
 
-OUTPUTS = ["scene.ply", "scene.html", "preview.png", "flythrough.mp4"]
+OUTPUTS = ["scene.ply", "scene.spz", "scene.html", "preview.png", "flythrough.mp4"]
 
 
 def run(
@@ -22,12 +22,13 @@ def run(
     rig_frame: bool = False,
     up: tuple[float, float, float] | None = None,
     forward: tuple[float, float, float] | None = None,
+    depth_model: str | None = None,
     source: Unprefixed[DataFlags] = NO_FLAGS,
     device: str | None = None,
     trust_code: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Turn one frame into scene.ply, scene.html, preview.png and flythrough.mp4.
+    """Turn one frame into scene.ply, scene.spz, scene.html, preview.png and flythrough.mp4.
 
     Args:
         data: A transforms.json, or a dataset in any layout.
@@ -41,6 +42,7 @@ def run(
         rig_frame: Write the PLY around the cameras, upright for web viewers, and not in the cameras' world.
         up: A direction X Y Z, not a distance: which way is up in the world, for a rig whose cameras are all pitched.
         forward: A direction X Y Z, not a distance: the car's heading in the world, if no camera or pose gives it.
+        depth_model: Take depth from another model: vggt, or the hub id or folder of one for transformers.
         device: cpu or cuda:N. By default a GPU, if there is one.
         trust_code: Let the model run a backbone, neck or head that it names by import path.
         overwrite: Replace earlier output.
@@ -65,13 +67,13 @@ def run(
         say(note)
     say(f"Frame {frame} of {drive.name}")
 
-    reconstructor = Reconstructor.load(model, device, trust_code=trust_code)
+    reconstructor = Reconstructor.load(model, device, trust_code=trust_code, depth_model=depth_model)
     require_gsplat(reconstructor.network.device)
     if not no_lidar:
         if up is None and forward is None and (note := check_drive_lidar(reconstructor, drive)):
             say(note)
-        fitting = chosen.points is not None
-        say("Fitting the depth to the frame's LiDAR." if fitting else "No LiDAR: the depth is the network's alone.")
+        has_lidar = chosen.points is not None
+        say("Fitting the depth to the frame's LiDAR." if has_lidar else "No LiDAR: the depth is the network's alone.")
     made = reconstructor.scene(chosen, lidar=not no_lidar, detail=not no_detail, budget=budget, up=up, forward=forward)
     with replacing(output, OUTPUTS, overwrite) as folder:
         saved = write_scene(made, chosen, folder, rig_frame, title=f"{drive.name}, frame {frame}")
@@ -81,3 +83,4 @@ def run(
         offset = ", ".join(f"{value:.3f}" for value in origin.tolist())
         axes = "has x to the right, y down and z ahead, from the origin" if rig_frame else "is relative to the offset"
         say(f"The PLY {axes} ({offset}) in the cameras' world.")
+    say(f"Open {output / 'scene.html'} in a browser.")

@@ -24,6 +24,7 @@ def run(
     no_lidar: bool = False,
     no_detail: bool = False,
     no_neighbours: bool = False,
+    depth_model: str | None = None,
     source: Unprefixed[DataFlags] = NO_FLAGS,
     device: str | None = None,
     trust_code: bool = False,
@@ -49,6 +50,7 @@ def run(
         no_lidar: Do not fit the depth to the LiDAR.
         no_detail: Draw the network's own Gaussians instead of the photos' pixels.
         no_neighbours: Draw each frame from its own photos alone, without the frames before and after it.
+        depth_model: Take depth from another model: vggt, or the hub id or folder of one for transformers.
         device: cpu or cuda:N. By default a GPU, if there is one, and under torchrun each rank's own.
         trust_code: Let the model run a backbone, neck or head that it names by import path.
         overwrite: Replace an earlier replay of this version, once the new one is whole. All other files are kept.
@@ -79,7 +81,7 @@ def run(
     plan = plan_for(drives, scene, settings, mountings)
     for note in [*drives.notes, *(mountings.notes if mountings else [])]:
         say(note)
-    reconstructor = Reconstructor.load(model, own_device(device), trust_code=trust_code)
+    reconstructor = Reconstructor.load(model, own_device(device), trust_code=trust_code, depth_model=depth_model)
     if no_detail:
         require_gsplat(reconstructor.network.device)
     longest = max((drives[name] for name in plan.scenes), key=len)

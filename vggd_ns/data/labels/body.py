@@ -41,7 +41,7 @@ class BodyConfig:
     not_sky_evidence: float = 0.25
     short_drive: float = 3.0
     """Seconds for which another vehicle may keep exact pace with the car."""
-    outline: OutlineConfig = OutlineConfig()  # noqa: RUF009 - it is frozen
+    outline: OutlineConfig = OutlineConfig()
 
 
 _DEFAULT = BodyConfig()

@@ -44,7 +44,7 @@ class LidarCompletion:
     """Of the difference between the network's log depths at the pixel and at the return."""
     correction_cost: float = 2.0
     """Of the difference between the hypothesis and the network's, in log depth."""
-    network_cost: float = 6.0
+    network_cost: float = 7.0
     """Of the network's own hypothesis."""
     relief_distance: float = 70.0
     """The squared distance at which a hypothesis off the ground keeps half of the network's relief."""

@@ -1,5 +1,4 @@
 """The list of depth stages, which the API, scoring, the viewer and replay all run."""
-# ruff: noqa: RUF009
 
 from dataclasses import dataclass, fields
 

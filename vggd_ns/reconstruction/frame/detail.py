@@ -1,5 +1,4 @@
 """Detail: from an RGB-D frame to surfels that are as sharp as its photos."""
-# ruff: noqa: RUF009
 
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -38,8 +37,8 @@ def check_budget(budget: int) -> None:
 
 @dataclass(frozen=True)
 class Detail:
-    coarse_pixels: int = 22_400
-    """Of each view, at which overlaps are found and holes inpainted."""
+    coarse_pixels: int = 135_000
+    """Of all views together, at which overlaps are found and holes inpainted."""
     focal_power: float = 3.0
     """How strongly the longer lens is preferred where cameras overlap."""
     first_camera_bias: float = 2.0
@@ -47,13 +46,13 @@ class Detail:
     seam: int = 2
     """Coarse pixels by which a camera draws past its part, so that no crack opens."""
     max_seam_correction: float = 0.25
-    pixel_scale: float = 0.35
+    pixel_scale: float = 0.3
     """Of a single pixel's Gaussian, which the renderer's low-pass filter widens."""
     cell_scale: float = 0.6
     """Of a larger cell's, in its sides."""
     far_side_change: float = 0.05
     """If the far side of an edge made up for the near side's blur, a move would leave a bright outline on it."""
-    iterations: tuple[int, int] = (4, 8)
+    iterations: tuple[int, int] = (4, 6)
     pixel_iterations: int = 40_000_000
     """The colour fit takes so many pixels times iterations, within the bounds of `iterations`."""
     disocclusion: Disocclusion = Disocclusion()
@@ -61,7 +60,7 @@ class Detail:
 
     def __call__(self, frame: RgbdFrame, budget: int = DEFAULT_BUDGET) -> Gaussians:
         """At most `budget` Gaussians. Their colours are in the first camera's exposure, and they carry the others'."""
-        coarse = frame.downsampled(self.coarse_pixels)
+        coarse = frame.downsampled(self.coarse_pixels / len(frame))
         overlaps = Overlaps.of(coarse)
         correction = seam_correction(coarse, overlaps, self.max_seam_correction)
         selected = select_views(coarse, overlaps, self.focal_power, self.first_camera_bias)

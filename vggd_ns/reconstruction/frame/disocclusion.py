@@ -26,8 +26,6 @@ class Disocclusion:
     background_share: float = 0.06
     underlay_share: float = 0.02
     """Of the budget, at most."""
-    rim: int = 3
-    """Pixels on the far side of an edge that are carried on behind it."""
     depth_offset: float = 1.03
     """How many times as deep as their surfaces the layers lie."""
     max_push: float = 2.0
@@ -36,7 +34,7 @@ class Disocclusion:
     def __call__(self, frame: RgbdFrame, selected: Bool[Tensor, "view height width"], budget: int) -> Gaussians:
         """Two coarse layers for the `selected` pixels: the background behind each edge, and one under each surface."""
         coarse = frame.downsampled(self.background_share * budget / len(frame))
-        disparity, colors, hidden = occluded_background(coarse, self.rim)
+        disparity, colors, hidden = occluded_background(coarse)
         layer = replace(coarse, disparity=disparity / self.depth_offset, colors=colors)
         background = pixel_surfels(layer, hidden & (resize(selected, coarse.size, "area") > 0))
 

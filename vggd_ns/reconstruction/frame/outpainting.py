@@ -31,7 +31,7 @@ class Outpainting:
     most: int = 60_000
     least_radius: float = 1.2
     """Metres from the car's axis within which nothing is taken to stand."""
-    strides: tuple[int, int] = (8, 2)
+    strides: tuple[int, int] = (4, 2)
     """Of the inpainting, along the meridians and across them."""
 
     def __call__(self, frame: RgbdFrame, budget: int) -> tuple[Gaussians, Gaussians]:

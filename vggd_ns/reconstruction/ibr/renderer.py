@@ -3,7 +3,6 @@
 Depth and the blend are worked out at the size of the depth maps. In a larger picture, all that is finer comes from the
 one photo that counts most, which keeps that photo's full sharpness.
 """
-# ruff: noqa: RUF009
 
 import math
 from collections.abc import Sequence
