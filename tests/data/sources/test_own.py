@@ -128,3 +128,36 @@ def test_a_file_is_found_however_its_accents_are_stored(edited):
     path = edited(lambda frame: frame["cameras"]["left"].update(image="e\u0301te\u0301.png"))
     Image.new("L", (64, 36), 77).save(path.with_name("\xe9t\xe9.png"))
     assert (open_drives(path)["drive-0"][0].images[1] == 77).all()
+
+
+def listed_box(time, **changes):
+    return {"track": 7, "category": "car", "box_to_world": Trip().box(time).tolist(), "size": [4.5, 1.8, 1.5]} | changes
+
+
+def test_boxes_follow_their_tracks_through_frames_that_list_none(edited):
+    def annotate(frame):
+        listed = {0: [listed_box(0)], 3: [listed_box(0.3)], 6: []}
+        frame["boxes"] = listed.get(round(10 * frame["time"]))
+
+    drives = open_drives(edited(annotate))
+    drive = drives["drive-0"]
+    assert drives.notes == [] and drive[6].boxes == []
+    for number in range(4):
+        (box,) = drive[number].boxes
+        assert (box.track, box.category, box.size) == ("7", "car", (4.5, 1.8, 1.5))
+        assert np.abs(box.box_to_world.numpy() - Trip().box(number / 10)).max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("boxes", "cause"),
+    [
+        ({"track": 7}, "'boxes' must be a list"),
+        ([listed_box(0, track=None)], r"boxes\[0\]: 'track' is missing"),
+        ([listed_box(0, size=[4, 0, 1])], "'size' must be"),
+        ([listed_box(0, box_to_world=np.diag([2, 2, 2, 1]).tolist())], "scaled"),
+        ([listed_box(0), listed_box(1)], r"boxes\[1\]: The track '7' has two boxes"),
+    ],
+)
+def test_a_wrong_box_is_named(boxes, cause, edited):
+    with pytest.raises(VggdError, match=cause):
+        open_drives(edited(lambda frame: frame.update(boxes=boxes)))

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int64, Shaped
 
 from vggd_ns.data.recordings.poses import Rows, blended, matrices
 from vggd_ns.data.records import Box
-from vggd_ns.data.timing import Times
+from vggd_ns.data.timing import MAX_PAUSE, Times
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,8 @@ class Annotations:
             return []
         after = int(np.searchsorted(self.moments, time).clip(1, len(self.moments) - 1))
         near, far = sorted((self.moments[max(after - 1, 0)], self.moments[after]), key=lambda at: abs(at - time))
+        if abs(near - time) > MAX_PAUSE:
+            return []
         rows = np.flatnonzero(self.times == near)
         poses = self.poses[rows]
         if near != time and near != far:

@@ -19,11 +19,12 @@ from vggd_ns.data.sensors.clouds import read_points
 from vggd_ns.data.sensors.lens import LENS_KEYS, finite, lens_of
 from vggd_ns.data.sources.locate import find_listing
 from vggd_ns.data.sources.own import fields
-from vggd_ns.data.timing import MAX_PAUSE, as_microseconds, time_unit
+from vggd_ns.data.sources.own.boxes import ListedBox, annotations_of, listed_boxes
+from vggd_ns.data.timing import MAX_PAUSE, Times, as_microseconds, time_unit
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import read_json, stamp
 
-_FRAME_KEYS = ("time", "cameras", "lidar", "ego_to_world")
+_FRAME_KEYS = ("time", "cameras", "lidar", "ego_to_world", "boxes")
 _CAMERA_KEYS = ("image", "intrinsics", "camera_to_world", "time", "mask", "width", "height", *LENS_KEYS)
 _LIDAR_KEYS = ("points", "lidar_to_world", "time", "columns")
 _LENS_REMEDY = "Give it as each camera's \"distortion\", in OpenCV's order, or undistort the images and remove it."
@@ -44,6 +45,7 @@ class _Moment:
     cameras: dict[str, _Record]
     lidar: _Record | None
     ego_to_world: Poses | None
+    boxes: list[ListedBox] | None
 
 
 class OwnDrives(DriveSource):
@@ -125,8 +127,9 @@ class OwnDrives(DriveSource):
                 cameras[normalize("NFC", name)] = self._camera(entry, time)
         with fields.within("lidar"):
             lidar = self._lidar(frame["lidar"], time) if frame.get("lidar") else None
-        ego_to_world = None if frame.get("ego_to_world") is None else _pose(frame, "ego_to_world")
-        return _Moment(time, cameras, lidar, ego_to_world)
+        ego_to_world = None if frame.get("ego_to_world") is None else fields.pose(frame, "ego_to_world")
+        boxes = None if frame.get("boxes") is None else listed_boxes(frame["boxes"], self._check_keys)
+        return _Moment(time, cameras, lidar, ego_to_world, boxes)
 
     def _camera(self, entry: Any, time: float) -> _Record:
         self._check_keys(entry, _CAMERA_KEYS)
@@ -140,14 +143,14 @@ class OwnDrives(DriveSource):
             lens=lens_of(entry),
             mask=self.root / fields.file_name(entry, "mask", self.root) if entry.get("mask") else None,
         )
-        return _Record(image, fields.number(entry, "time", time), _pose(entry, "camera_to_world"), optics)
+        return _Record(image, fields.number(entry, "time", time), fields.pose(entry, "camera_to_world"), optics)
 
     def _lidar(self, entry: Any, time: float) -> _Record:
         self._check_keys(entry, _LIDAR_KEYS)
         return _Record(
             fields.file_name(entry, "points", self.root),
             fields.number(entry, "time", time),
-            _pose(entry, "lidar_to_world"),
+            fields.pose(entry, "lidar_to_world"),
             columns=round(fields.number(entry, "columns", 0)) or None,
         )
 
@@ -164,13 +167,19 @@ class OwnDrives(DriveSource):
         if sweeps := {number: moment.lidar for number, moment in enumerate(moments) if moment.lidar}:
             read = partial(read_points, columns=next(iter(sweeps.values())).columns, usual_columns=None)
             recording.lidar = LidarStream(**self._stream(scene, "lidar", sweeps), read=read)
+        if any(moment.boxes is not None for moment in moments):
+            annotations = annotations_of(self._clock(scene), [moment.boxes for moment in moments])
+            recording.boxes = lambda _, time: annotations.at(time)
         return recording
+
+    def _clock(self, scene: str) -> Times:
+        return as_microseconds(np.array([moment.time for moment in self._moments[scene]]), self._unit)
 
     def _stream(self, scene: str, name: str, records: dict[int, _Record]) -> dict[str, Any]:
         """`records` are by the numbers of their frames."""
         moments = self._moments[scene]
         numbers = np.array([*records])
-        clock = as_microseconds(np.array([moment.time for moment in moments]), self._unit)
+        clock = self._clock(scene)
         times = as_microseconds(np.array([record.time for record in records.values()]), self._unit)
         mistimed = np.abs(times - clock[numbers]) > MAX_PAUSE
         if mistimed.mean() > MAX_OUTLIERS:
@@ -198,16 +207,3 @@ class OwnDrives(DriveSource):
             "samples": numbers,
             "present": self._listings.present(files),
         }
-
-
-def _pose(entry: fields.Entry, key: str) -> Poses:
-    """One that holds NaN costs its frame, as a lost fix does in any dataset."""
-    pose = fields.matrix(entry, key, 4, "a rotation, and a translation in metres")
-    if not np.isfinite(pose).all():
-        return np.full((4, 4), np.nan)
-    rotation = pose[:3, :3]
-    if np.abs(pose[3] - [0, 0, 0, 1]).max() > 1e-4:
-        raise VggdError(f"The last row of {key!r} is not 0 0 0 1. If the matrix is transposed, transpose it back.")
-    if np.abs(rotation.T @ rotation - np.eye(3)).max() > 1e-2 or np.linalg.det(rotation) < 0:
-        raise VggdError(f"{key!r} is scaled, sheared or a reflection. Give a rotation, and a translation in metres.")
-    return pose

@@ -80,3 +80,16 @@ def matrix(entry: Entry, key: str, side: int, meaning: str) -> Poses:
     except (TypeError, ValueError, OverflowError):
         word = {3: "three", 4: "four"}[side]
         raise VggdError(f"{key!r} must be {word} rows of {word} numbers: {meaning}.") from None
+
+
+def pose(entry: Entry, key: str) -> Poses:
+    """One that holds NaN costs its frame, as a lost fix does in any dataset."""
+    values = matrix(entry, key, 4, "a rotation, and a translation in metres")
+    if not np.isfinite(values).all():
+        return np.full((4, 4), np.nan)
+    rotation = values[:3, :3]
+    if np.abs(values[3] - [0, 0, 0, 1]).max() > 1e-4:
+        raise VggdError(f"The last row of {key!r} is not 0 0 0 1. If the matrix is transposed, transpose it back.")
+    if np.abs(rotation.T @ rotation - np.eye(3)).max() > 1e-2 or np.linalg.det(rotation) < 0:
+        raise VggdError(f"{key!r} is scaled, sheared or a reflection. Give a rotation, and a translation in metres.")
+    return values
