@@ -8,7 +8,8 @@ from typing import Literal
 @dataclass
 class DataConfig:
     data: Path | None = None
-    """The dataset's folder, or a drives.json. NAME is also looked for as data/NAME, and `nuscenes` in NUSCENES_ROOT."""
+    """The dataset's folder or file, or `sample`. NAME is also looked for as data/NAME, and `nuscenes` in
+    NUSCENES_ROOT."""
     version: str | None = None
     """The folder of tables, such as v1.0-mini. Needed only if there are several."""
     resolution: tuple[int, int] | None = None

@@ -88,11 +88,13 @@ def run(
 
 def _masks(config: DataConfig, output: Path | None, overwrite: bool) -> None:
     from vggd_ns.data.labels.masks import write_masks
+    from vggd_ns.data.sources.locate import SAMPLE
     from vggd_ns.data.sources.table import open_source
 
     source = open_source(config)
     default = source.root / "masks"
-    if output is None and not os.access(default if default.exists() else source.root, os.W_OK):
+    writable = source.root != SAMPLE and os.access(default if default.exists() else source.root, os.W_OK)
+    if output is None and not writable:
         raise VggdError(f"{source.root} is read-only. Give a folder as --output, and later as --masks.")
     folder = output or default
     shares = write_masks(source, folder, overwrite)

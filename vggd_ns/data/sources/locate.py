@@ -7,21 +7,26 @@ from vggd_ns.support.errors import VggdError, suggest
 
 RELEASE_LIST = "bins_val_3.2m.json"
 RELEASE_BINS = "bin_infos_3.2m"
+SAMPLE = Path(__file__).parents[1] / "sample"
+_TRY_SAMPLE = "To try it without data of your own, pass `--data sample`."
 
 
 def find_data(name: Path | None) -> Path:
     if name is None:
-        raise VggdError("No data was given. Pass --data with a dataset's folder; `vggd demo` needs none.")
+        raise VggdError(f"No data was given. Pass --data with a dataset's folder. {_TRY_SAMPLE}")
     root = os.environ.get("NUSCENES_ROOT")
     places = [name.expanduser(), Path("data") / name, *([Path(root)] if root and str(name) == "nuscenes" else [])]
     for place in places:
         if place.exists():
             return Path(os.path.abspath(place))  # noqa: PTH100 - a symlink keeps its name, which names the run
-    kind = "file" if name.suffix == ".json" else "folder"
+    if str(name) == SAMPLE.name:
+        return SAMPLE
+    kind = "file" if name.suffix in (".json", ".tfrecord", ".bag", ".mcap", ".db3") else "folder"
     tried = " or ".join(dict.fromkeys(str(place.absolute()) for place in places[:2]))
     raise VggdError(
         f"There is no {kind} {tried}, and NUSCENES_ROOT (used for `--data nuscenes`) is {root or 'not set'}. "
-        "Pass --data with a dataset's folder, or a drives.json. If a run's data has moved, set VGGD_DATA."
+        "Pass --data with a dataset's folder, or a drives.json. If a run's data has moved, set VGGD_DATA. "
+        + _TRY_SAMPLE
     )
 
 

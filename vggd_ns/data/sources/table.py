@@ -11,7 +11,7 @@ from vggd_ns.data.recordings.folders import candidates
 from vggd_ns.data.sources.argoverse import Argoverse
 from vggd_ns.data.sources.kitti.odometry import KittiOdometry
 from vggd_ns.data.sources.kitti.raw import KittiRaw
-from vggd_ns.data.sources.locate import find_data
+from vggd_ns.data.sources.locate import SAMPLE, find_data
 from vggd_ns.data.sources.nuscenes.drives import NuScenes
 from vggd_ns.data.sources.own.drives import OwnDrives
 from vggd_ns.data.sources.own.transforms import OneFrame
@@ -101,4 +101,9 @@ def _nearest(path: Path) -> str:
         return (
             "The nearest is nuScenes, but it lacks the tables, such as v1.0-mini/sample_data.json. Unpack them there."
         )
-    return "Give the folder that the archives were unpacked into, or list your own drives in a drives.json."
+    if path.name == SAMPLE.name:
+        return "It hides the package's own `--data sample`. For that, rename it or work in another folder."
+    return (
+        "Give the folder that the archives were unpacked into, or list your own drives in a drives.json. "
+        "`--data sample` needs no data."
+    )
