@@ -94,7 +94,9 @@ def main() -> None:
     work = args.folder / "commands"
     work.mkdir(parents=True)
 
+    part = []
     if args.data is None:
+        part = ["--scene", "street-0", "--cameras", "CAM_FRONT", "CAM_FRONT_LEFT"]
         print("The data is a generated street. Give --data for a real drive.")
         args.data = work / "street"
         write_streets(args.data, scenes=2, frames=6, size=(36, 64))
@@ -116,7 +118,7 @@ def main() -> None:
         commands.failures.append("There is no model for the other commands. Run `vggd setup --method vggd-lite` first.")
     else:
         # A seeded backbone's depth is noise, against which any LiDAR would be refused.
-        flags = ["--data", args.data, "--model", model, *([] if model == BUNDLED else ["--no-lidar"])]
+        flags = ["--data", args.data, "--model", model, *([] if model == BUNDLED else ["--no-lidar"]), *part]
         commands.run("vggd reconstruct", *flags, "--output", work / "scene", writes=work / "scene" / "scene.ply")
         commands.run("vggd replay --left 1", *flags, "--output", work / "replay", writes=work / "replay")
         scores = work / "eval.json"

@@ -529,8 +529,10 @@ def main() -> None:
 
     threading.Thread._bootstrap_inner = with_gpu
     with gpu:
-        run = runpy.run_path if sys.argv[0].endswith(".py") else runpy.run_module
-        run(sys.argv[0], run_name="__main__")
+        if sys.argv[0].endswith(".py"):
+            runpy.run_path(sys.argv[0], run_name="__main__")
+        else:
+            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
 if __name__ == "__main__":
