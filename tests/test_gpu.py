@@ -2,9 +2,8 @@
 
 import math
 import warnings
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -178,17 +177,10 @@ def test_a_reconstruction_is_alike_on_both_devices(on_both, street, stages, tmp_
 def test_a_replayed_frame_is_alike_on_both_devices(on_both, street):
     drives, pictures = open_drives(street, cameras=("CAM_FRONT", "CAM_FRONT_LEFT")), []
     plan, drive = plan_for(drives, ["street-0"], Settings(left=0.5, scale=2), None), drives["street-0"]
-    at_once = SimpleNamespace(submit=finished)
     for reconstructor in on_both:
-        replayer = Replayer(reconstructor, plan, drive, at_once)
-        _, painting = next(replayer.paintings(drive[5], *replayer.ask_for(5)))
-        assert painting.rgb.device.type == reconstructor.network.device.type
-        pictures.append(painting.rgb.cpu())
+        with ThreadPoolExecutor(2) as pool:
+            replayer = Replayer(reconstructor, plan, drive, pool)
+            _, view = next(replayer.novel_views(drive[5], *replayer.ask_for(5)))
+        assert view.rgb.device.type == reconstructor.network.device.type
+        pictures.append(view.rgb.cpu())
     assert decibels(*pictures) > 25
-
-
-def finished(function, *arguments):
-    """In the caller's thread, the only one in which a simulated GPU works."""
-    future = Future()
-    future.set_result(function(*arguments))
-    return future

@@ -45,7 +45,7 @@ def python(*arguments, **variables):
 @simulated
 def test_steps_reconstructions_and_cuda_graphs_work_on_a_simulated_gpu():
     chosen = "wrong_device or agrees_with_the_cpu or on_both_devices or test_gpu_graphs"
-    files = ("tests/test_gpu.py", "tests/test_gpu_graphs.py")
+    files = ("tests/test_gpu_graphs.py", "tests/test_gpu.py")  # The test of the first linalg call must come first.
     result = python("benchmarks/simulated.py", "pytest", "-q", *files, "-k", chosen)
     assert " passed" in result and "skipped" not in result
 
