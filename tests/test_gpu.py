@@ -178,7 +178,7 @@ def test_a_replayed_frame_is_alike_on_both_devices(on_both, street):
     drives, pictures = open_drives(street, cameras=("CAM_FRONT", "CAM_FRONT_LEFT")), []
     plan, drive = plan_for(drives, ["street-0"], Settings(left=0.5, scale=2), None), drives["street-0"]
     for reconstructor in on_both:
-        with ThreadPoolExecutor(2) as pool:
+        with ThreadPoolExecutor(1) as pool:
             replayer = Replayer(reconstructor, plan, drive, pool)
             _, view = next(replayer.novel_views(drive[5], *replayer.ask_for(5)))
         assert view.rgb.device.type == reconstructor.network.device.type
