@@ -1,0 +1,1 @@
+"""Files that hold many images and sweeps, which are read in place."""
