@@ -68,7 +68,7 @@ def boxes(data: Path) -> None:
     print(f"{held} of {counted} boxes in view with 20 or more returns hold rendered depth: {held / counted:.0%}")
 
 
-def stereo(data: Path, scratch: Path) -> None:
+def stereo(data: Path, scratch: Path) -> tuple[float, float]:
     drives = open_drives(data)
     drive = drives.choose(None)
     left, right = drive[0].mounted_cameras()
@@ -79,7 +79,9 @@ def stereo(data: Path, scratch: Path) -> None:
     for ours, recorded in zip(open_drives(scratch).choose(None), drive):
         unchanged, truth = (resized_image(image, ours.cameras[0].size) for image in recorded.images)
         scores.append((decibels(ours.images[0] / 255, truth), decibels(unchanged, truth)))
-    print("Replayed: {:.1f} dB. The unchanged left image: {:.1f} dB".format(*np.mean(scores, axis=0)))
+    replayed, unchanged = np.mean(scores, axis=0)
+    print(f"Replayed: {replayed:.2f} dB. The unchanged left image: {unchanged:.2f} dB")
+    return replayed, unchanged
 
 
 def lane(scratch: Path, seeds: tuple[int, ...]) -> None:

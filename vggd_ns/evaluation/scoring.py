@@ -44,9 +44,9 @@ def predict(network: Vggd, bin: Bin, part: Part = "all") -> Render:
     firsts = range(0, len(cameras), _VIEWS_AT_ONCE)
     drawn = [render(gaussians, cameras[first : first + _VIEWS_AT_ONCE]) for first in firsts]
     return Render(
-        rgb=torch.cat([own.rgb for own in drawn]).clamp(0, 1),
-        depth=torch.cat([own.depth for own in drawn]),
-        alpha=torch.cat([own.alpha for own in drawn]),
+        rgb=torch.cat([view.rgb for view in drawn]).clamp(0, 1),
+        depth=torch.cat([view.depth for view in drawn]),
+        alpha=torch.cat([view.alpha for view in drawn]),
     )
 
 
@@ -129,11 +129,11 @@ def summarise(numbers: Sequence[int], scores: Mapping[int, BinScore]) -> dict[st
     columns = defaultdict(list)
     pools = defaultdict(list)
     for position, number in enumerate(numbers):
-        if (own := scores.get(number)) is not None:
-            for name, value in own.values.items():
+        if (bin_score := scores.get(number)) is not None:
+            for name, value in bin_score.values.items():
                 columns[name].append(value)
-            if own.pcc_moments is not None:
-                pools[position // PCC_POOL].append(own.pcc_moments)
+            if bin_score.pcc_moments is not None:
+                pools[position // PCC_POOL].append(bin_score.pcc_moments)
     scored = len(columns.get("psnr", ()))
     results = {name: statistics.fmean(values) for name, values in columns.items()}
     if pools:

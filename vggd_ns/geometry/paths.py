@@ -24,7 +24,7 @@ def motion(forward: float = 0, left: float = 0, up: float = 0, yaw: float = 0) -
     )
 
 
-def sees_behind(cameras: Sequence[Cameras]) -> bool:
+def has_rear_camera(cameras: Sequence[Cameras]) -> bool:
     return any(bool((group.rotations[:, 0, 2] < -0.5).any()) for group in cameras)
 
 

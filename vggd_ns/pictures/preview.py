@@ -11,7 +11,7 @@ from jaxtyping import Float, UInt8
 from torch import Tensor
 
 from vggd_ns.geometry import Cameras, Gaussians
-from vggd_ns.geometry.paths import FACING_FORWARD, birds_eye, fly_through, motion, sees_behind
+from vggd_ns.geometry.paths import FACING_FORWARD, birds_eye, fly_through, has_rear_camera, motion
 from vggd_ns.geometry.resizing import resized_image
 from vggd_ns.pictures.sheets import Picture, color_depth, stack, to_pixels
 from vggd_ns.pictures.video import video_writer
@@ -65,19 +65,19 @@ def preview_sheet(
         moved = [render(gaussians, tile.transformed(move)).rgb for move in (motion(left=1), motion(forward=1.5))]
         maps = [resized_image(photo, tile.size)[None], *moved, color_depth(render(gaussians, tile).depth)]
         caption = f"{name}: the photo, from 1 m to the left, from 1.5 m ahead, and depth from 2 m (red) to 200 m (blue)"
-        rows.append((caption, np.hstack([to_pixels(own)[0] for own in maps])))
+        rows.append((caption, np.hstack([to_pixels(tile)[0] for tile in maps])))
 
     width = max(row.shape[1] for _, row in rows)
     low = (gaussians.means[:, 2] < 1) & (gaussians.means.norm(dim=1) < 100)  # Treetops and the sky would hide the road.
     above = to_pixels(render(gaussians[low], birds_eye(width // 4)).rgb)[0]
-    if sees_behind(cameras):
+    if has_rear_camera(cameras):
         rows.insert(0, ("all around, from the rig's middle", to_pixels(panorama(gaussians, width))[0]))
     return stack([*rows, ("from above, 50 m across", above)])
 
 
 @torch.no_grad()
 def write_fly_through(gaussians: Gaussians, cameras: Sequence[Cameras], path: Path) -> None:
-    flight = fly_through(_sized(cameras[0], _VIDEO_SIDES), _VIDEO_FRAMES, turning=sees_behind(cameras))
+    flight = fly_through(_sized(cameras[0], _VIDEO_SIDES), _VIDEO_FRAMES, turning=has_rear_camera(cameras))
     with video_writer(path, _VIDEO_RATE) as add:
         for number in progress(range(len(flight)), "Flying through"):
             add(to_pixels(render(gaussians, flight[number]).rgb)[0])

@@ -37,7 +37,7 @@ class GainCompensation:
         logs = torch.linalg.solve(normal[1:, 1:], ((design.T * counts) @ ratios)[1:])
         return replace(frame, gains=frame.gains * upload_like(F.pad(logs, (0, 0, 1, 0)).exp(), frame.gains))
 
-    def matched_to(self, frame: RgbdFrame, reference: RgbdFrame) -> RgbdFrame:
+    def aligned_with(self, frame: RgbdFrame, reference: RgbdFrame) -> RgbdFrame:
         """A frame with its gains against another moment's first camera. Exposure drifts as the car drives."""
         overlaps = Overlaps.of(frame.downsampled(self.pixels), reference.downsampled(self.pixels))
         if overlaps is None:

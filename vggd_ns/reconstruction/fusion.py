@@ -11,7 +11,7 @@ from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.projection import Projection
 from vggd_ns.reconstruction.maps import median_blur
 from vggd_ns.reconstruction.rgbd import RgbdFrame
-from vggd_ns.reconstruction.visibility import Overlaps, SurfaceTolerance, centrality
+from vggd_ns.reconstruction.visibility import DepthTolerance, Overlaps, centrality
 from vggd_ns.reconstruction.warping import forward_warp
 from vggd_ns.support.transfers import upload_like
 
@@ -43,7 +43,7 @@ class DepthFusion:
     agreement: float = 0.1
     """Disparities within this share of each other are averaged."""
 
-    def __call__(self, camera: Cameras, frames: Sequence[Sequence[RgbdFrame]], tolerance: SurfaceTolerance) -> Map:
+    def __call__(self, camera: Cameras, frames: Sequence[Sequence[RgbdFrame]], tolerance: DepthTolerance) -> Map:
         """Disparity, and 0 where nothing was seen. Each frame is a list of single views; the current is first."""
         warped = torch.stack([torch.stack([forward_warp(view, camera) for view in views]).amax(0) for views in frames])
         if len(frames) == 1:
@@ -69,7 +69,7 @@ class DepthFusion:
 
 
 def _verdicts(
-    points: Float[Tensor, "point 3"], camera: Cameras, views: Sequence[RgbdFrame], tolerance: SurfaceTolerance
+    points: Float[Tensor, "point 3"], camera: Cameras, views: Sequence[RgbdFrame], tolerance: DepthTolerance
 ) -> Float[Tensor, " point"]:
     """One frame's: 1 if it saw a surface there, -1 if it saw free space, and 0 if it could not see."""
     on_surface = torch.zeros(len(points), dtype=torch.bool, device=points.device)

@@ -52,7 +52,7 @@ class DepthTest:
 
 
 @dataclass(frozen=True)
-class SurfaceTolerance:
+class DepthTolerance:
     """How far a novel view's point may miss a source view's surface, and still be on it."""
 
     share: float = 0.07

@@ -17,11 +17,11 @@ from vggd_ns.data.loading import in_order
 from vggd_ns.data.sources.nuscenes.writer import TablesWriter
 from vggd_ns.data.sources.own.rig import Mountings
 from vggd_ns.export.replay.drive import Reconstructed, Replayer, frame_threads
+from vggd_ns.export.replay.dry_run import forecast, try_frames
 from vggd_ns.export.replay.frames import Written, files_of, pictures_of, write_frame
-from vggd_ns.export.replay.kept_tables import KeptTables
 from vggd_ns.export.replay.new_tables import write_new_tables
 from vggd_ns.export.replay.plan import Plan, Settings
-from vggd_ns.export.replay.trial import forecast, try_frames
+from vggd_ns.export.replay.source_tables import SourceTables
 from vggd_ns.export.replay.video import write_video
 from vggd_ns.export.replay.workspace import VIDEO, Workspace
 from vggd_ns.reconstruction.reconstructor import Reconstructor
@@ -69,11 +69,11 @@ def replay(
         pool, threads = stack.enter_context(frame_threads())
         if leads:
             workspace.check(job, overwrite)
-        trial = try_frames(reconstructor, plan, pool)
-        plan = trial.plan
+        dry_run = try_frames(reconstructor, plan, pool)
+        plan = dry_run.plan
         finished = None
         if leads:
-            forecast(trial, threads, output)
+            forecast(dry_run, threads, output)
             stack.enter_context(exclusive(output))
             workspace.check(job, overwrite)
             finished = workspace.begin(job, _planned_pictures(plan))
@@ -197,7 +197,7 @@ def _finish(
     staging = workspace.staging
     tables = TablesWriter(staging / plan.version)
     if plan.keeps_tables:
-        KeptTables(tables, staging, plan).write(done)
+        SourceTables(tables, staging, plan).write(done)
     else:
         write_new_tables(tables, staging, plan, done)
     tables.finish()

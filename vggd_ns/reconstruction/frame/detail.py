@@ -69,7 +69,7 @@ class Detail:
         balanced = replace(coarse, colors=(coarse.radiance + correction).relu())
         surroundings, backdrop = self.outpainting(balanced, budget)
         inpainted = Gaussians.cat([self.disocclusion(balanced, selected, budget), surroundings])
-        inpainted = Gaussians.cat([self.disocclusion.pushed_behind(inpainted, coarse), backdrop])
+        inpainted = Gaussians.cat([self.disocclusion.pushed_back(inpainted, coarse), backdrop])
 
         trees = list(map(_quadtree, frame.photos, dilate(selected, self.seam)))
         threshold = threshold_for(trees, budget - len(inpainted))

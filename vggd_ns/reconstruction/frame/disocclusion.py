@@ -46,7 +46,7 @@ class Disocclusion:
         )
         return Gaussians.cat([pixel_surfels(layer, wanted), background])
 
-    def pushed_behind(self, inpainted: Gaussians, frame: RgbdFrame) -> Gaussians:
+    def pushed_back(self, inpainted: Gaussians, frame: RgbdFrame) -> Gaussians:
         """Nothing inpainted may cover what a camera saw. Each Gaussian moves away from the rig until it is behind that.
 
         Renderers sort by the depth of a Gaussian's middle, so that must lie behind all that its rim reaches.

@@ -14,7 +14,7 @@ from torch import Tensor
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.projection import Projection
 from vggd_ns.reconstruction.rgbd import RgbdFrame
-from vggd_ns.reconstruction.visibility import DepthTest, SurfaceTolerance
+from vggd_ns.reconstruction.visibility import DepthTest, DepthTolerance
 from vggd_ns.support.transfers import upload_like
 
 Image = Float[Tensor, "3 height width"]
@@ -70,7 +70,7 @@ class Blending:
         disparity: Float[Tensor, "height width"],
         views: Sequence[RgbdFrame],
         current: int,
-        tolerance: SurfaceTolerance,
+        tolerance: DepthTolerance,
     ) -> list[Samples]:
         """The first `current` views are the current frame's, and the very first is the reference."""
         pixels = disparity.flatten().nonzero()[:, 0]

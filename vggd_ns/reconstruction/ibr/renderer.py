@@ -21,7 +21,7 @@ from vggd_ns.reconstruction.inpainting import ALONG_ROWS, push_pull
 from vggd_ns.reconstruction.maps import box_blur, erode, local_range, resize, resize_mask
 from vggd_ns.reconstruction.motion import MotionMasks
 from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame, near_edges
-from vggd_ns.reconstruction.visibility import SurfaceTolerance
+from vggd_ns.reconstruction.visibility import DepthTolerance
 
 _SAME_SIZE = 0.9
 """A picture is worked out at its own size, unless the depth maps' sides are less than this share of its own."""
@@ -37,7 +37,7 @@ class NovelView:
 
 @dataclass(frozen=True)
 class ImageBasedRenderer:
-    tolerance: SurfaceTolerance = SurfaceTolerance()
+    tolerance: DepthTolerance = DepthTolerance()
     fusion: DepthFusion = DepthFusion()
     blending: Blending = Blending()
     motion: MotionMasks = MotionMasks()

@@ -30,7 +30,7 @@ class SourceViews:
             moved = motion.moved_boxes(neighbour.boxes, current.boxes)
             static = ~motion.in_boxes(moved, neighbour.rig, neighbour.cameras, neighbour.disparity)
             aligned = replace(neighbour, valid=neighbour.valid & static).in_rig_frame(current.rig)
-            frames.append(aligned if exposure is None else exposure.matched_to(aligned, current))
+            frames.append(aligned if exposure is None else exposure.aligned_with(aligned, current))
         return SourceViews([[frame[view] for view in range(len(frame))] for frame in frames], list(moving.values()))
 
     def nearest_first(self, camera: Cameras) -> list[list[RgbdFrame]]:

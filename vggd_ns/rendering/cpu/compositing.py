@@ -12,7 +12,7 @@ from jaxtyping import Float32, Int32
 from numba import njit
 
 from vggd_ns.geometry.gaussians import MIN_ALPHA
-from vggd_ns.rendering.cpu.lanes import LANES, any_lane, load, spread, store, total, where
+from vggd_ns.rendering.cpu.lanes import LANES, any_lane, broadcast, load, store, total, where
 from vggd_ns.rendering.cpu.projection import BLUE, DEPTH, GREEN, OPACITY, RED, SPLAT_SIZE, TILE, XX, XY, YY, X, Y
 
 MAX_ALPHA = 0.999
@@ -89,7 +89,7 @@ def alpha_in_block(splats: Splats, n: int, left: int, top: int) -> Any:
     """A splat's alpha in the eight pixels of a block, and 0 where it is too faint to be drawn."""
     dx = load(_LANE_X, 0) + left - splats[n, X]
     dy = load(_LANE_Y, 0) + top - splats[n, Y]
-    half_xx, xy, half_yy = spread(splats[n, XX]) * 0.5, spread(splats[n, XY]), spread(splats[n, YY]) * 0.5
+    half_xx, xy, half_yy = broadcast(splats[n, XX]) * 0.5, broadcast(splats[n, XY]), broadcast(splats[n, YY]) * 0.5
     sigma = (half_xx * dx + xy * dy) * dx + half_yy * dy * dy
     alpha = _falloff(sigma) * splats[n, OPACITY]
     return where((alpha >= MIN_ALPHA) & (sigma >= 0.0), where(alpha < MAX_ALPHA, alpha, MAX_ALPHA), 0.0)
@@ -146,10 +146,10 @@ def composite_backward(
     d_splats = np.empty_like(splats)
 
     for n in range(len(members) - 1, -1, -1):
-        half_xx, xy, half_yy = spread(splats[n, XX]) * 0.5, spread(splats[n, XY]), spread(splats[n, YY]) * 0.5
-        d_red = d_green = d_blue = d_depth = spread(0.0)
+        half_xx, xy, half_yy = broadcast(splats[n, XX]) * 0.5, broadcast(splats[n, XY]), broadcast(splats[n, YY]) * 0.5
+        d_red = d_green = d_blue = d_depth = broadcast(0.0)
         # Moments of the gradient in log alpha, from which those of the centre, conic and opacity follow.
-        m = m_x = m_y = m_xx = m_xy = m_yy = spread(0.0)
+        m = m_x = m_y = m_xx = m_xy = m_yy = broadcast(0.0)
         for row in range(boxes[n, 2], boxes[n, 3]):
             dy = lane_y + (top + 2 * row) - splats[n, Y]
             for column in range(boxes[n, 0], boxes[n, 1]):

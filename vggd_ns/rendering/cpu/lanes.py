@@ -2,7 +2,7 @@
 
 A splat covers only a few pixels of a row, too few for the compiler to vectorise the loop by itself. With this type the
 kernels say it outright. LLVM lowers it to whatever the processor has. Arithmetic and comparisons work lane by lane and
-spread a scalar over the lanes; a comparison gives a mask for `where` and `&`.
+broadcast a scalar over the lanes; a comparison gives a mask for `where` and `&`.
 """
 
 import operator
@@ -33,7 +33,7 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, numba_type, _FLOATS if numba_type == _lanes else _BITS)
 
 
-def _spread(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
+def _broadcast(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
     if isinstance(numba_type, _LanesType):
         return value
     scalar = context.cast(builder, value, numba_type, types.float32)
@@ -43,7 +43,7 @@ def _spread(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
 
 def _lanewise(result: Any, emit: Callable[..., Any], *operands: Any) -> tuple[Any, Callable[..., Any]]:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(builder, *(_spread(context, builder, *pair) for pair in zip(values, signature.args)))
+        return emit(builder, *(_broadcast(context, builder, *pair) for pair in zip(values, signature.args)))
 
     return result(*operands), generate
 
@@ -107,7 +107,7 @@ def _any_lane(builder: Any, mask: Any) -> Any:
 
 load: Any = intrinsic(_load)
 store: Any = intrinsic(_store)
-spread: Any = intrinsic(lambda _, a: _lanewise(_lanes, lambda _, value: value, a))
+broadcast: Any = intrinsic(lambda _, a: _lanewise(_lanes, lambda _, value: value, a))
 total: Any = intrinsic(lambda _, a: _lanewise(types.float32, _add_lanes, a))
 any_lane: Any = intrinsic(lambda _, a: _lanewise(types.boolean, _any_lane, a))
 where: Any = intrinsic(lambda _, mask, a, b: _lanewise(_lanes, lambda builder, *xs: builder.select(*xs), mask, a, b))

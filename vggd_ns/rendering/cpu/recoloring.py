@@ -11,7 +11,7 @@ from torch import Tensor
 from vggd_ns.geometry import Cameras, Gaussians
 from vggd_ns.rendering.cpu import projection
 from vggd_ns.rendering.cpu.compositing import Boxes, Members, Splats, add_rows, alpha_in_block, gather, sorted_members
-from vggd_ns.rendering.cpu.lanes import LANES, any_lane, load, spread, store, total
+from vggd_ns.rendering.cpu.lanes import LANES, any_lane, broadcast, load, store, total
 from vggd_ns.rendering.cpu.projection import TILE
 from vggd_ns.rendering.cpu.rasterise import project, share
 
@@ -75,7 +75,7 @@ def _descent(
     drawn = np.zeros_like(goal)
     start = 0
     for n, member in enumerate(members):
-        red, green, blue = spread(colors[member, 0]), spread(colors[member, 1]), spread(colors[member, 2])
+        red, green, blue = broadcast(colors[member, 0]), broadcast(colors[member, 1]), broadcast(colors[member, 2])
         for visit in range(start, ends[n]):
             at, weight = blocks[visit] * 4 * LANES, load(weights, visit * LANES)
             store(drawn, at, load(drawn, at) + weight * red)
@@ -92,7 +92,7 @@ def _descent(
     directions = np.empty((len(members), 3), np.float32)
     start = 0
     for n in range(len(members)):
-        red = green = blue = spread(0.0)
+        red = green = blue = broadcast(0.0)
         for visit in range(start, ends[n]):
             at, weight = blocks[visit] * 4 * LANES, load(weights, visit * LANES)
             red = red + weight * load(errors, at)

@@ -57,7 +57,7 @@ def _is_sound(paths: list[Path], number: int, modality: str) -> bool:
     return True
 
 
-class KeptTables:
+class SourceTables:
     def __init__(self, tables: TablesWriter, root: Path, plan: Plan) -> None:
         self.tables = tables
         self.root = root

@@ -23,7 +23,7 @@ _PLACES = (0.5, 0.25, 0.75, 0.1, 0.9)
 
 
 @dataclass(frozen=True)
-class Trial:
+class DryRun:
     plan: Plan
     """With the cameras' height, where the data has no pose of the car."""
     frame: Frame
@@ -33,7 +33,7 @@ class Trial:
     size: int
 
 
-def try_frames(reconstructor: Reconstructor, plan: Plan, pool: ThreadPoolExecutor) -> Trial:
+def try_frames(reconstructor: Reconstructor, plan: Plan, pool: ThreadPoolExecutor) -> DryRun:
     """Refuse a move that leaves most of a view unseen."""
     drive = max((plan.drives[name] for name in plan.scenes), key=lambda drive: len(plan.numbers(drive)))
     numbers = plan.numbers(drive)
@@ -42,13 +42,13 @@ def try_frames(reconstructor: Reconstructor, plan: Plan, pool: ThreadPoolExecuto
     failure = None
     for number in dict.fromkeys(numbers[int(place * len(numbers))] for place in _PLACES):
         try:
-            trial = _try(replayer, number, pool)
+            dry_run = _try(replayer, number, pool)
         except BadFileError as error:
             failure = error
             continue
-        least = {name: min(share, least.get(name, 1)) for name, share in trial.unseen.items()}
+        least = {name: min(share, least.get(name, 1)) for name, share in dry_run.unseen.items()}
         if max(least.values()) <= MOST_UNSEEN:
-            return trial
+            return dry_run
     if not least:
         raise VggdError(f"None of the frames of {drive.name} that were tried can be read. {failure}")
     channel = max(least, key=least.__getitem__)
@@ -58,7 +58,7 @@ def try_frames(reconstructor: Reconstructor, plan: Plan, pool: ThreadPoolExecuto
     )
 
 
-def _try(replayer: Replayer, number: int, pool: ThreadPoolExecutor) -> Trial:
+def _try(replayer: Replayer, number: int, pool: ThreadPoolExecutor) -> DryRun:
     plan, scene = replayer.plan, replayer.drive.name
     current, neighbours = replayer.ask_for(number)
     wait(neighbours)
@@ -79,18 +79,18 @@ def _try(replayer: Replayer, number: int, pool: ThreadPoolExecutor) -> Trial:
     if plan.keeps_tables and frame.sweep is not None:
         size += frame.sweep.path.stat().st_size
     channels = [target.channel for target in plan.targets(scene, frame)]
-    return Trial(plan, frame, dict(zip(channels, written.unseen)), seconds, size)
+    return DryRun(plan, frame, dict(zip(channels, written.unseen)), seconds, size)
 
 
-def forecast(trial: Trial, threads: int, output: Path) -> None:
-    plan = trial.plan
-    fitting = plan.settings.lidar and trial.frame.points is not None
+def forecast(dry_run: DryRun, threads: int, output: Path) -> None:
+    plan = dry_run.plan
+    fitting = plan.settings.lidar and dry_run.frame.points is not None
     say("Fitting the depth to each frame's LiDAR." if fitting else "The depth is the network's alone, without LiDAR.")
     counts = [len(plan.numbers(plan.drives[name])) for name in plan.scenes]
     longest_share = max(sum(counts[rank :: ranks.count()]) for rank in range(ranks.count()))
     free = shutil.disk_usage(next(path for path in (output, *output.absolute().parents) if path.exists())).free
     say(
         f"{sum(counts):,} frames of {len(counts):,} scenes will take about "
-        f"{duration(trial.seconds * longest_share / threads)} and {trial.size * sum(counts) / 1e9:.3g} GB of disk; "
+        f"{duration(dry_run.seconds * longest_share / threads)} and {dry_run.size * sum(counts) / 1e9:.3g} GB of disk; "
         f"{free / 1e9:.3g} GB is free."
     )
