@@ -1,77 +1,95 @@
-"""Train the bundled model, on one CPU core."""
+"""Train on from a model folder, on a GPU or a CPU."""
 
 import statistics
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
 import torch
 import tyro
 
-from vggd_ns.data.config import DataConfig
-from vggd_ns.data.dataset import Dataset
-from vggd_ns.data.drives import open_drives
-from vggd_ns.network import NetworkConfig, Vggd
-from vggd_ns.runs.model_folder import ModelConfig, load_model, save_model
+from vggd_ns.runs.model_folder import WEIGHTS, checksum, find_model, load_model
+from vggd_ns.runs.plain import to_plain
 from vggd_ns.runs.training_scenes import TrainingScenes
 from vggd_ns.support.console import say
-from vggd_ns.support.errors import exit_on_user_error
+from vggd_ns.support.devices import choose_device
+from vggd_ns.support.errors import VggdError, exit_on_user_error
+from vggd_ns.support.interrupts import exit_on_interrupt
 from vggd_ns.support.outputs import exclusive
-from vggd_ns.training.bundled.phases import Bfloat16Backbone, learn_depth, learn_heads
-from vggd_ns.training.bundled.recipe import RESOLUTION, DepthPhase, HeadsPhase, for_real_roads, network_config
+from vggd_ns.training.bundled.output import Output, with_depth_factor
+from vggd_ns.training.bundled.phases import DepthTrainer, HeadsTrainer
+from vggd_ns.training.bundled.recipe import Recipe
 from vggd_ns.training.bundled.samples import Samples
-
-_SAVE_EVERY = 250
-
-
-def _build(config: NetworkConfig) -> Vggd:
-    network = Vggd.build(config, torch.device("cpu"))
-    network.backbone = Bfloat16Backbone(network.backbone)
-    return network
+from vggd_ns.training.overrides import flat_settings
 
 
-def _saving_points(name: str, losses: Iterator[float], steps: int) -> Iterator[int]:
-    recent = []
-    for step, loss in enumerate(losses, start=1):
-        recent.append(loss)
-        if step % _SAVE_EVERY == 0 or step == steps:
-            say(f"{name}: step {step:,} of {steps:,}, loss {statistics.fmean(recent):.4f}")
-            recent.clear()
-            yield step
-
-
-def train(pandaset: Path, output: Path, depth: DepthPhase, heads: HeadsPhase) -> None:
-    """Train the bundled model. Run again, it skips a phase that has ended.
+def train(
+    start: str,
+    pandaset: Path,
+    output: Path,
+    recipe: Annotated[Recipe, tyro.conf.arg(name="")],
+    device: str | None = None,
+    workers: int | None = None,
+    save_every: int = 250,
+    depth_factor: float = 1.0,
+) -> None:
+    """Train a model's depth, and then its heads. The same command resumes from the last checkpoint.
 
     Args:
+        start: The model to train on from: a model folder, a run, a hub id or `bundled`.
         pandaset: A PandaSet drive with LiDAR, in any layout that --data takes.
-        output: The folder to write into: `depth` after the first phase, and `model` after the second.
+        output: The folder for `checkpoints` and `model`. Both are written at every save.
+        device: cpu or cuda:N. By default a GPU if there is one.
+        workers: Processes that generate samples. By default all cores but two beside a GPU, and none on a CPU.
+        save_every: Steps between checkpoints.
+        depth_factor: Multiplies the saved model's depth. Measure it on real drives afterwards, and run again with it.
     """
-    dataset = Dataset(DataConfig(pandaset))
-    real = dataset.for_training()
-    network = _build(network_config())
-    seen = [drive.segment for drive in open_drives(pandaset).values()]
-    model_config = ModelConfig(
-        network.config, network.backbone.fingerprint, RESOLUTION, 16 / 9, "lidar", trained_on=TrainingScenes(seen)
+    recipe.check()
+    if save_every < 1 or not depth_factor > 0 or (workers or 0) < 0:
+        raise VggdError("--save-every and --depth-factor must be above 0, and --workers cannot be negative.")
+    chosen = choose_device(device)
+    if workers is None:
+        workers = max(torch.get_num_threads() - 2, 0) if chosen.type == "cuda" else 0
+    samples = Samples(pandaset, recipe)
+    network, config, earlier_steps = load_model(find_model(start), chosen)
+    config = replace(
+        config,
+        network=with_depth_factor(config.network, depth_factor),
+        resolution=recipe.resolution,
+        image_aspect=recipe.resolution[1] / recipe.resolution[0],
+        depth_reference="lidar",
+        trained_on=(config.trained_on or TrainingScenes(complete=False)).with_segments(samples.segments),
     )
+    inputs = {
+        "start": checksum(network.trained_state()),
+        "pandaset": [to_plain(part) for part in samples.segments],
+    }
+    saved = Output(output, config, inputs | to_plain(flat_settings(recipe)))
+
     with exclusive(output):
-        if not (output / "depth").exists():
-            geometry = _build(replace(network.config, neck=replace(network.config.neck, appearance_path=False)))
-            losses = learn_depth(geometry, Samples(real, dataset.aspect, depth.real_share), depth)
-            for step in _saving_points("Depth", losses, depth.steps):
-                network.neck.load_state_dict(geometry.neck.state_dict(), strict=False)
-                save_model(output / ("depth" if step == depth.steps else "latest"), network, model_config, step)
-        if not (output / "model").exists():
-            first, _, done = load_model(output / "depth", network.device)
-            network.load_state_dict(first.trained_state(), strict=False)
-            losses = learn_heads(network, Samples(real, dataset.aspect, heads.real_share), heads)
-            for step in _saving_points("Heads", losses, heads.steps):
-                save_model(output / "latest", network, model_config, done + step)
-            final = replace(model_config, network=for_real_roads(model_config.network))
-            save_model(output / "model", network, final, done + heads.steps)
-    say(f"The model is in {output / 'model'}")
+        done, moments = saved.resume(network)
+        phases = (("Depth", DepthTrainer, 0, recipe.depth), ("Heads", HeadsTrainer, recipe.depth.steps, recipe.heads))
+        for name, kind, offset, phase in phases:
+            first = done - offset
+            if first >= phase.steps:
+                continue
+            trainer = kind(network, samples)
+            if first:
+                say(f"{name}: resuming after step {first:,}")
+                trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": moments})
+            losses = []
+            for step, loss in enumerate(trainer.run(first, workers), first + 1):
+                losses.append(loss)
+                done = offset + step
+                if step % save_every == 0 or step == phase.steps:
+                    saved.save_checkpoint(done, network, trainer.optimizer)
+                    saved.save_model(earlier_steps + done, network)
+                    say(f"{name}: step {step:,} of {phase.steps:,}, loss {statistics.fmean(losses):.4f}")
+                    losses.clear()
+        saved.save_model(earlier_steps + done, network)
+    say(f"The model is in {saved.model} ({(saved.model / WEIGHTS).stat().st_size / 1e6:.1f} MB)")
 
 
 if __name__ == "__main__":
-    with exit_on_user_error():
+    with exit_on_user_error(), exit_on_interrupt():
         tyro.cli(train)

@@ -1,79 +1,113 @@
-"""The two phases. Each yields its loss after every step."""
+"""The two phases. Each has an optimizer, and yields its loss after every step."""
 
+import math
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
 from random import Random
 
 import torch
-from torch import nn
+from jaxtyping import Float
+from torch import Tensor, nn
 
+from vggd_ns.geometry import Views
 from vggd_ns.network import Vggd
-from vggd_ns.network.backbones.base import Backbone, Images, Tokens
-from vggd_ns.training.bundled.depth import Batches, depth_loss
-from vggd_ns.training.bundled.recipe import DepthPhase, HeadsPhase
-from vggd_ns.training.bundled.samples import Samples, random_size
-from vggd_ns.training.learner import Learner
+from vggd_ns.network.neck import DualPathNeck
+from vggd_ns.support.errors import VggdError
+from vggd_ns.training.bundled.augmentation import augmented_bin, augmented_views
+from vggd_ns.training.bundled.depth_loss import depth_loss
+from vggd_ns.training.bundled.samples import Samples, prefetched
+from vggd_ns.training.learner import MAX_NON_FINITE_IN_A_ROW, Learner
 from vggd_ns.training.schedule import Progress
 
-_CAMERAS = {1: 75, 2: 18, 3: 4, 6: 3}
-"""How often a bin has each number of cameras. Few cameras give more different places an hour."""
 
-
-class Bfloat16Backbone(Backbone):
-    """A backbone that takes less than half the time on a CPU with bfloat16 instructions."""
-
-    def __init__(self, backbone: Backbone) -> None:
-        super().__init__()
-        self.fingerprint = backbone.fingerprint
-        self.inner = backbone
-        for layer in backbone.modules():
-            if isinstance(layer, nn.Linear):
-                layer.weight.data = layer.weight.data.bfloat16()
-
-    def forward(self, images: Images, zoom: float) -> Tokens:
-        with torch.autocast("cpu", torch.bfloat16):
-            tokens = self.inner(images, zoom)
-        return Tokens([level.float() for level in tokens.geometry], [level.float() for level in tokens.appearance])
-
-
-@contextmanager
-def _plain_attention() -> Iterator[None]:
-    """The CPU's flash attention, which this switch also governs, has a slow backward pass in bfloat16."""
-    torch.backends.cuda.enable_flash_sdp(False)
-    try:
-        yield
-    finally:
-        torch.backends.cuda.enable_flash_sdp(True)
-
-
-def learn_depth(network: Vggd, samples: Samples, phase: DepthPhase) -> Iterator[float]:
-    """The geometry path alone. `network` has no appearance path."""
-    batches = Batches(network, samples, phase.uses, Random(0))
-    parameters = list(network.neck.parameters())
-    optimizer = torch.optim.AdamW(parameters, betas=(0.9, 0.98), weight_decay=0.05, fused=True)
-    for step in range(phase.steps):
-        batch = batches.draw(step)
-        with torch.autocast("cpu", torch.bfloat16), _plain_attention():
-            depth, _ = network.neck(batch.tokens, batch.views.images, batch.views.cameras)
-        loss = depth_loss(depth, batch.views)
-        loss.backward()
-        if torch.nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
-            peak = phase.learning_rate
-            optimizer.param_groups[0]["lr"] = Progress(step, phase.steps).learning_rate(peak, peak / 100, 150)
-            optimizer.step()
-        optimizer.zero_grad()
-        yield loss.item()
-
-
-def learn_heads(network: Vggd, samples: Samples, phase: HeadsPhase) -> Iterator[float]:
-    """The appearance path and the heads, by rendering. Depth stays as it is, so moving cars cannot bend it."""
+def _depth_parameters(network: Vggd) -> list[nn.Parameter]:
     neck = network.neck
-    for part in (neck.geometry, neck.guide, neck.road):
-        assert part is not None
-        part.requires_grad_(False)
-    learner = Learner(network, phase.training(), phase.loss(), phase.steps)
-    random = Random(1)
-    for step in range(phase.steps):
-        cameras = random.choices(list(_CAMERAS), list(_CAMERAS.values()))[0]
-        size = random_size(random) if cameras < 3 else (72, 128)
-        yield sum(learner.step(step, [samples.bin(random, size, cameras)]).terms.values())
+    assert isinstance(neck, DualPathNeck)
+    parts = [part for part in (neck.geometry, neck.guide, neck.road) if part is not None]
+    return [parameter for part in parts for parameter in part.parameters()]
+
+
+class DepthTrainer:
+    """The geometry path learns depth and sky alone, so nothing is rendered."""
+
+    def __init__(self, network: Vggd, samples: Samples) -> None:
+        self.network = network
+        self.samples = samples
+        self.phase = samples.recipe.depth
+        self.parameters = _depth_parameters(network)
+        self.optimizer = torch.optim.AdamW(
+            self.parameters, betas=self.phase.betas, weight_decay=self.phase.weight_decay
+        )
+
+    def run(self, first: int, workers: int) -> Iterator[float]:
+        phase = self.phase
+        non_finite = 0
+        self.network.train()
+        for step, views in enumerate(self._batches(first, workers), first):
+            loss = self._differentiate(views)
+            if torch.nn.utils.clip_grad_norm_(self.parameters, phase.max_gradient_norm).isfinite():
+                self.optimizer.param_groups[0]["lr"] = Progress(step, phase.steps).learning_rate(
+                    phase.learning_rate, phase.final_learning_rate, phase.warmup_steps
+                )
+                self.optimizer.step()
+                non_finite = 0
+            elif (non_finite := non_finite + 1) >= MAX_NON_FINITE_IN_A_ROW:
+                raise VggdError(f"The gradient was not finite for {non_finite} steps. Lower --depth.learning-rate.")
+            self.optimizer.zero_grad()
+            yield loss.item()
+
+    def _batches(self, first: int, workers: int) -> Iterator[Views]:
+        """One for each step, augmented. A resumed run first generates its pool again."""
+        phase, recipe = self.phase, self.samples.recipe
+        made = max(first // phase.uses + 1 - phase.pool, 0)
+        fresh = prefetched(self.samples.batch, range(made, math.ceil(phase.steps / phase.uses)), workers)
+        pool: deque[Views] = deque(maxlen=phase.pool)
+        for step in range(first, phase.steps):
+            while made <= step // phase.uses:
+                pool.append(next(fresh).to(self.network.device))
+                made += 1
+            random = Random(f"depth {recipe.seed} {step}")
+            yield augmented_views(random.choice(pool) if step % phase.uses else pool[-1], recipe.photometric, random)
+
+    def _differentiate(self, views: Views) -> Float[Tensor, ""]:
+        """A CPU gains nothing from a batch, and takes one view at a time to save memory."""
+        count = 1 if self.network.device.type == "cpu" else len(views)
+        shares = []
+        for start in range(0, len(views), count):
+            part = views[start : start + count]
+            share = depth_loss(self._depth(part), part, self.phase.loss).sum() / len(views)
+            share.backward()
+            shares.append(share.detach())
+        return torch.stack(shares).sum()
+
+    def _depth(self, views: Views) -> Float[Tensor, "view height width"]:
+        network, neck = self.network, self.network.neck
+        assert isinstance(neck, DualPathNeck)
+        images = views.images.masked_fill(~views.valid()[:, None], 0.5)
+        with torch.no_grad(), network.autocast():
+            tokens = network.backbone(images, network.config.backbone.zoom, len(images))
+        appearance, neck.appearance = neck.appearance, None  # Depth does not read it.
+        try:
+            with network.autocast():
+                return neck(tokens, images, views.cameras)[0]
+        finally:
+            neck.appearance = appearance
+
+
+class HeadsTrainer:
+    """The appearance path and the heads learn by rendering. Depth is frozen, so moving cars cannot bend it."""
+
+    def __init__(self, network: Vggd, samples: Samples) -> None:
+        self.samples = samples
+        self.phase = samples.recipe.heads
+        for parameter in _depth_parameters(network):
+            parameter.requires_grad_(False)
+        self.learner = Learner(network, self.phase.training(), self.phase.loss(), self.phase.steps, samples.recipe.seed)
+        self.optimizer = self.learner.optimizer
+
+    def run(self, first: int, workers: int) -> Iterator[float]:
+        recipe = self.samples.recipe
+        for step, bin in enumerate(prefetched(self.samples.bin, range(first, self.phase.steps), workers), first):
+            random = Random(f"heads {recipe.seed} {step}")
+            bin = augmented_bin(bin.to(self.learner.network.device), recipe.photometric, random)
+            yield sum(self.learner.step(step, [bin]).terms.values())

@@ -1,55 +1,109 @@
-"""The bundled model's network, and the settings of its two phases."""
+"""Every setting of the bundled model's training. The defaults suit one large GPU."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from vggd_ns.network import NetworkConfig
-from vggd_ns.network.road import RoadConfig
+from vggd_ns.geometry.sizes import checked_size
+from vggd_ns.support.errors import VggdError
 from vggd_ns.training.learner import TrainingConfig
 from vggd_ns.training.losses import LossConfig, ScaleWarmupConfig
 from vggd_ns.training.recipes import lite
 
-RESOLUTION = (112, 200)
-REAL_SCALE = 0.88
-"""A model that learned its scale from generated roads takes real ones to be farther than they are."""
+Size = tuple[int, int]
 
 
-def network_config() -> NetworkConfig:
-    """`vggd-lite`'s, with the road's plane, and a backbone that sees the images half as large again."""
-    config = lite().network
-    config.backbone.zoom = 1.5
-    config.neck = replace(config.neck, level_widths=(32, 48, 64, 64), road=RoadConfig(width=128))
-    return config
+@dataclass
+class SamplesConfig:
+    sizes: tuple[Size, ...] = ((224, 400), (224, 400), (192, 344), (208, 280), (160, 288), (128, 400), (96, 320))
+    """Heights and widths, each drawn equally often."""
+    real_share: float = 0.15
+    """Of the samples, those from PandaSet."""
+    real_zoom: tuple[float, float] = (0.7, 1.7)
+    """The range of a real photo's zoom. Below 1 it is left as it is."""
 
 
-def for_real_roads(config: NetworkConfig) -> NetworkConfig:
-    """The same network, with every depth times `REAL_SCALE`."""
-    neck = config.neck
-    road = replace(neck.road, usual_height=round(REAL_SCALE * neck.road.usual_height, 4))
-    return replace(config, neck=replace(neck, road=road, street_depth=round(REAL_SCALE * neck.street_depth, 4)))
+@dataclass
+class PhotometricConfig:
+    """The first four are the largest change of a logarithm."""
+
+    gamma: float = 0.3
+    gain: float = 0.3
+    tint: float = 0.08
+    saturation: float = 0.35
+    blur: float = 0.8
+    """The largest share of a 3 x 3 mean in a pixel."""
+    noise: float = 0.02
+    """The largest standard deviation."""
+
+
+@dataclass
+class DepthLossConfig:
+    """Weights beside the scale-invariant error of log depth."""
+
+    scale: float = 0.5
+    """Of the relative error in generated views."""
+    real_scale: float = 0.25
+    """The same in real views. At 0, the depth of whatever looks real drifts."""
+    edges: float = 0.5
+    edge_strides: tuple[int, ...] = (1, 4)
+    sky: float = 0.4
+    inlier: float = 0.15
+    """Pixels whose log error is this near the median's set a view's scale."""
+    max_log_error: float = 0.5
+    """A pixel that is too far by more adds no more to the relative error."""
 
 
 @dataclass
 class DepthPhase:
-    steps: int = 7_000
-    learning_rate: float = 1.2e-3
-    uses: int = 4
-    """Steps for each new batch."""
-    real_share: float = 0.12
-    """Of the views, those from PandaSet."""
+    steps: int = 12_000
+    views: int = 32
+    """In a batch. Each is of another place."""
+    uses: int = 9
+    """Steps for each new batch, since generating one takes longer than a GPU's step."""
+    pool: int = 40
+    """The latest batches, from which the other steps draw. They stay on the device."""
+    learning_rate: float = 8e-4
+    final_learning_rate: float = 8e-6
+    warmup_steps: int = 150
+    betas: tuple[float, float] = (0.9, 0.98)
+    weight_decay: float = 0.05
+    max_gradient_norm: float = 1.0
+    loss: DepthLossConfig = field(default_factory=DepthLossConfig)
 
 
 @dataclass
 class HeadsPhase:
-    steps: int = 2_200
+    steps: int = 4_000
     learning_rate: float = 2e-3
-    lpips: float = 0.02
-    real_share: float = 0.15
-    """Of the bins, those from PandaSet."""
+    lpips: float = 0.05
+    cameras: tuple[tuple[int, float], ...] = ((1, 75), (2, 18), (3, 4), (6, 3))
+    """A bin's number of cameras, and how often. Few cameras give more different places an hour."""
+    rig_size: Size = (128, 224)
+    """The size of bins with more than two cameras."""
 
     def training(self) -> TrainingConfig:
         return replace(lite().training, rate=self.learning_rate)
 
     def loss(self) -> LossConfig:
-        return replace(
-            lite().loss, lpips=self.lpips, lpips_crop=(32, 48), scale_warmup=ScaleWarmupConfig(steps=0), sky=0
-        )
+        """Without the terms on predicted depth, which is frozen."""
+        return replace(lite().loss, lpips=self.lpips, scale_warmup=ScaleWarmupConfig(steps=0), sky=0)
+
+
+@dataclass
+class Recipe:
+    depth: DepthPhase = field(default_factory=DepthPhase)
+    heads: HeadsPhase = field(default_factory=HeadsPhase)
+    samples: SamplesConfig = field(default_factory=SamplesConfig)
+    photometric: PhotometricConfig = field(default_factory=PhotometricConfig)
+    resolution: Size = (224, 400)
+    """The size at which the model is to work."""
+    seed: int = 0
+    """Give another when training on from this recipe's own result, or it sees the same samples again."""
+
+    def check(self) -> None:
+        depth = self.depth
+        if min(depth.steps, self.heads.steps) < 0 or min(depth.views, depth.uses, depth.pool) < 1:
+            raise VggdError("A phase needs 0 or more steps, and --depth.views, .uses and .pool must be 1 or more.")
+        if not 0 <= self.samples.real_share <= 1 or not self.samples.sizes:
+            raise VggdError("--samples.real-share must be from 0 to 1, and --samples.sizes needs at least one size.")
+        for size in (*self.samples.sizes, self.heads.rig_size, self.resolution):
+            checked_size(size)

@@ -1,49 +1,79 @@
-"""What the bundled model learns from: generated streets, and one real drive."""
+"""What the bundled model learns from: generated streets, and one real drive.
 
-from dataclasses import replace
+A sample depends only on the recipe and its number, so neither workers nor resuming change it.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 from random import Random
+from typing import Generic, TypeVar
 
-import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
-from vggd_ns.data.augmentation import augmented
-from vggd_ns.data.config import AugmentationConfig
-from vggd_ns.data.dataset import Bins
+from vggd_ns.data.config import DataConfig
+from vggd_ns.data.dataset import Dataset
 from vggd_ns.data.sensors.images import Window
 from vggd_ns.geometry import Bin, RigFrame, Views
 from vggd_ns.synthetic import SyntheticSample
 from vggd_ns.synthetic.rigs import FARTHEST
+from vggd_ns.training.bundled.recipe import Recipe, Size
 from vggd_ns.training.losses import open_sky
 
-SIZES = {
-    (112, 200): 8,
-    (120, 192): 2,
-    (128, 176): 2,
-    (96, 232): 1,
-    (80, 272): 3,
-    (96, 320): 3,
-    (152, 152): 1,
-    (72, 128): 1,
-}
-"""Heights and widths, and how often each is drawn."""
-_AUGMENTATION = AugmentationConfig(mirror=True, color=0.35)
-_MOST_ZOOM = 1.7
+T = TypeVar("T")
+
+_APART = 1000.0
+"""Metres between a batch's cameras, so that the network takes them for no rig."""
 
 
-def random_size(random: Random) -> tuple[int, int]:
-    return random.choices(list(SIZES), list(SIZES.values()))[0]
+@dataclass
+class _Numbered(torch.utils.data.Dataset, Generic[T]):
+    make: Callable[[int], T]
+
+    def __getitem__(self, index: int) -> T:
+        return self.make(index)
+
+
+def prefetched(make: Callable[[int], T], numbers: range, workers: int) -> Iterator[T]:
+    """In order. Workers are processes, since laying out a street holds the GIL."""
+    context = "spawn" if workers else None
+    yield from DataLoader(_Numbered(make), None, sampler=numbers, num_workers=workers, multiprocessing_context=context)
 
 
 class Samples:
-    def __init__(self, real: Bins, aspect: float, real_share: float) -> None:
-        """`aspect` is the real photos' width over their height."""
-        self.real = real
-        self.aspect = aspect
-        self.real_share = real_share
+    def __init__(self, pandaset: Path, recipe: Recipe) -> None:
+        dataset = Dataset(DataConfig(pandaset, depth_reference="lidar"))
+        self.pandaset = pandaset
+        self.real = dataset.for_training()
+        self.segments = dataset.seen("train")
+        self.aspect = dataset.aspect
+        self.recipe = recipe
+        self.config = recipe.samples
 
-    def frame(self, random: Random, size: tuple[int, int]) -> Views:
-        """One camera. The sky has the depth `FARTHEST`, and a pixel of unknown depth has 0."""
-        if random.random() >= self.real_share:
+    def __reduce__(self) -> tuple[type["Samples"], tuple[Path, Recipe]]:
+        """A worker opens the drive for itself."""
+        return Samples, (self.pandaset, self.recipe)
+
+    def batch(self, number: int) -> Views:
+        """Unrelated views of one size. The sky has the depth `FARTHEST`, and a pixel of unknown depth has 0."""
+        random = Random(f"batch {self.recipe.seed} {number}")
+        size = random.choice(self.config.sizes)
+        views = Views.cat([self._view(random, size) for _ in range(self.recipe.depth.views)])
+        offsets = _APART * torch.arange(len(views))[:, None] * torch.tensor([1.0, 0, 0])
+        return replace(views, cameras=views.cameras.shifted(offsets))
+
+    def bin(self, number: int) -> Bin:
+        random = Random(f"bin {self.recipe.seed} {number}")
+        counts, chances = zip(*self.recipe.heads.cameras)
+        cameras = random.choices(counts, chances)[0]
+        size = random.choice(self.config.sizes) if cameras <= 2 else self.recipe.heads.rig_size
+        if random.random() >= self.config.real_share:
+            return SyntheticSample(random, size, cameras).bin()
+        return self._real_bin(random, size, cameras)
+
+    def _view(self, random: Random, size: Size) -> Views:
+        if random.random() >= self.config.real_share:
             return SyntheticSample(random, size).frame()
         bin = self._real_bin(random, size, cameras=1)
         views = random.choice([bin.start, bin.context, bin.end])
@@ -51,16 +81,11 @@ class Samples:
         depth = views.depth.clamp(max=FARTHEST).masked_fill(open_sky(views, views.depth), FARTHEST)
         return Views(views.images, views.cameras, views.valid(), depth)
 
-    def bin(self, random: Random, size: tuple[int, int], cameras: int) -> Bin:
-        if random.random() >= self.real_share:
-            return SyntheticSample(random, size, cameras).bin()
-        return self._real_bin(random, size, cameras)
-
-    def _real_bin(self, random: Random, size: tuple[int, int], cameras: int) -> Bin:
+    def _real_bin(self, random: Random, size: Size, cameras: int) -> Bin:
         """Some of the cameras, zoomed, and cut to `size`."""
         height, width = size
         whole = (max(height, round(width / self.aspect)), max(width, round(height * self.aspect)))
-        extent = 1 / max(random.uniform(0.7, _MOST_ZOOM), 1)
+        extent = 1 / max(random.uniform(*self.config.real_zoom), 1)
         window = Window(whole, random.uniform(0, 1 - extent), random.triangular(0, 1 - extent), extent)
         bin = self.real.load(random.randrange(len(self.real)), window)
         chosen = random.sample(range(len(bin.context)), min(cameras, len(bin.context)))
@@ -75,4 +100,4 @@ class Samples:
             views = views.map(lambda maps: maps[chosen][..., top : top + height, left : left + width].clone(), cameras)
             return replace(views, lidar=None)
 
-        return augmented(bin.map(cut), _AUGMENTATION, np.random.default_rng(random.getrandbits(32)))
+        return bin.map(cut)
