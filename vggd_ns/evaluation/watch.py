@@ -28,7 +28,7 @@ class Watch:
 
     def scores(self, lpips: Lpips | None) -> dict[str, float]:
         """The ranks share the bins, and each gets the whole result."""
-        share = self._numbers[ranks.own() :: ranks.count()]
+        share = self._numbers[ranks.rank() :: ranks.count()]
         drawn_bins = draw_bins(self._reconstructor, self._bins, share, workers=1)
         scores = {number: score(bin, drawn, lpips) for number, bin, drawn in drawn_bins}
         everyones = {number: value for part in ranks.gather(scores) for number, value in part.items()}

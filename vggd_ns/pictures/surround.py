@@ -27,10 +27,10 @@ def with_boxes(
     """`camera` has the picture's size, and the corners lie in its world. Each kind has a colour."""
     picture = picture.copy()
     steps = torch.linspace(0, 1, _PIECES + 1, dtype=torch.float64)[:, None]
-    for own, kind in zip(corners, kinds):
-        if not (camera.project(own)[1] > _NEAREST).any():
+    for box, kind in zip(corners, kinds):
+        if not (camera.project(box)[1] > _NEAREST).any():
             continue
-        points = torch.cat([torch.lerp(own[a], own[b], steps) for a, b in _EDGES])
+        points = torch.cat([torch.lerp(box[a], box[b], steps) for a, b in _EDGES])
         (pixels,), (depth,) = camera.project(points)
         pixels = pixels.clamp(-1e5, 1e5).numpy().astype(np.int32).reshape(len(_EDGES), -1, 2)
         ahead = (depth > _NEAREST).numpy().reshape(len(_EDGES), -1)

@@ -59,7 +59,7 @@ class VggdPipeline(Pipeline):
         require_gsplat(device)
         self.datamanager = config.datamanager.setup(device=device, test_mode=test_mode, run_folder=config.run_folder)
         dataset = self.datamanager.dataset
-        if ranks.own() == 0:
+        if ranks.rank() == 0:
             say(dataset.describe())
         # The settings are the user's own flags, or a config.yml, which nerfstudio has already run as code.
         checksum = config.backbone_checksum
@@ -114,7 +114,7 @@ class VggdPipeline(Pipeline):
         """Take a model folder's weights, and its record of the scenes that they learned from."""
         load_weights(model, self.reconstructor.network, read_model_config(model))
         trained_on = places.trained_on(model)
-        if trained_on is None and ranks.own() == 0:
+        if trained_on is None and ranks.rank() == 0:
             say(f"It is not recorded which scenes {model} was trained on. Scores of this run will say so.")
         self.reconstructor.model_config.trained_on = trained_on or TrainingScenes(complete=False)
         self.model.forget_scene()

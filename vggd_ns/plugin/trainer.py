@@ -88,7 +88,7 @@ class VggdTrainer(Trainer):
             claims.release(self.base_dir)
             raise
         self.callbacks.append(TrainingCallback([TrainingCallbackLocation.AFTER_TRAIN], self._conclude))
-        if ranks.own() == 0:
+        if ranks.rank() == 0:
             self._introduce()
 
     def _introduce(self) -> None:
@@ -137,7 +137,7 @@ class VggdTrainer(Trainer):
         elif self.config.load_model:
             self.pipeline.start_from(find_model(self.config.load_model))
         self.pipeline.note_training_scenes()
-        if ranks.own() == 0:
+        if ranks.rank() == 0:
             for leftover in (*self.base_dir.glob(".partial-*"), *(self.base_dir / FOLDER).glob(".partial-*")):
                 leftover.unlink()
 
@@ -158,7 +158,7 @@ class VggdTrainer(Trainer):
 
     def _take_steps(self) -> None:
         steps = range(self._start_step, self.config.max_num_iterations)
-        self._bar = progress(steps, "Training", show=self.config.progress_bar and ranks.own() == 0)
+        self._bar = progress(steps, "Training", show=self.config.progress_bar and ranks.rank() == 0)
         with self._deferring_signals(), closing(self._bar):
             if self._start_step == 0 and self.pipeline.datamanager.eval_dataset:
                 with self.train_lock:
@@ -188,7 +188,7 @@ class VggdTrainer(Trainer):
         if not (number := max(ranks.gather(self._signal))):
             return
         self.save_checkpoint(self._done)
-        if ranks.own() == 0:
+        if ranks.rank() == 0:
             command = shlex.join(
                 ["ns-train", str(self.config.method_name), "--load-config", str(self.base_dir / "config.yml")]
             )
@@ -242,7 +242,7 @@ class VggdTrainer(Trainer):
         return scores
 
     def _log_picture(self, taken: int) -> None:
-        if ranks.own() == 0:
+        if ranks.rank() == 0:
             _, pictures = self.pipeline.get_eval_image_metrics_and_images(taken)
             for name, picture in pictures.items():
                 writer.put_image(f"Eval Images/{name}", picture, taken)
@@ -251,7 +251,7 @@ class VggdTrainer(Trainer):
         """Before nerfstudio, which may keep the viewer open for ever."""
         claims.release(self.base_dir)
         self.pipeline.model.panel.end_training()
-        if ranks.own() != 0:
+        if ranks.rank() != 0:
             return
         say(f"Skipped {self.learner.non_finite:,} non-finite steps and {len(self.bins.bad):,} bad bins.")
         if not self.config.progress_bar:  # The demo, which shows one, moves its run and then says this itself.
@@ -263,7 +263,7 @@ class VggdTrainer(Trainer):
         """Save the last step that was taken: the checkpoint, then the model folder, and only then prune."""
         self.bins.bad.update(*ranks.gather(self.bins.bad))
         network = self.pipeline.model.network
-        if self._done != self._saved and ranks.own() == 0:
+        if self._done != self._saved and ranks.rank() == 0:
             if not all(value.isfinite().all() for value in network.trained_state().values()):
                 raise VggdError(
                     f"The weights are not finite at step {self._done}, and were not saved. Earlier checkpoints are "

@@ -13,7 +13,7 @@ def count() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
-def own() -> int:
+def rank() -> int:
     return dist.get_rank() if count() > 1 else 0
 
 

@@ -51,7 +51,7 @@ class TrainingConfig:
 
     def own_draws(self, step: int) -> range:
         """This rank's places in the run's one sequence of bins, which is the same however many ranks share it."""
-        return range(step * self.total_bins() + ranks.own(), (step + 1) * self.total_bins(), ranks.count())
+        return range(step * self.total_bins() + ranks.rank(), (step + 1) * self.total_bins(), ranks.count())
 
 
 @dataclass(frozen=True)

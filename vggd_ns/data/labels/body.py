@@ -105,7 +105,8 @@ def find_body(pairs: Sequence[Pair], view: int, config: BodyConfig = _DEFAULT) -
     if shot.lens is None:
         return body
     origins = shot.lens.origins(shot.camera.resized(*size))
-    return cv2.remap(body.astype(np.uint8), origins, np.empty(0), cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE) > 0
+    x, y = origins[..., 0], origins[..., 1]
+    return cv2.remap(body.astype(np.uint8), x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE) > 0
 
 
 def _grey(shot: Shot, size: tuple[int, int]) -> np.ndarray:

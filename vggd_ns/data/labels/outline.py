@@ -40,7 +40,9 @@ def segment_body(evidence: Map, edges: Map, changing: Map, config: OutlineConfig
     radii = np.linspace(0, 1, _STEPS)
     polar = ((0.5 + _border()[:, None] * radii[:, None]) * [width, height] - 0.5).astype(np.float32)
     evidence, edges, changing = (
-        cv2.remap(values.astype(np.float32), polar, np.empty(0), cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+        cv2.remap(
+            values.astype(np.float32), polar[..., 0], polar[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+        )
         for values in (evidence, edges, changing)
     )
     behind = cv2.blur(evidence, (config.edge_reach, 1), None, (0, 0), cv2.BORDER_REPLICATE)

@@ -64,7 +64,7 @@ def replay(
         raise VggdError(f"{output} is the dataset that is being read. Choose another output.")
     workspace = Workspace(output, plan.version)
     job = _identity(reconstructor, plan)
-    leads = ranks.own() == 0
+    leads = ranks.rank() == 0
     with ExitStack() as stack:
         pool, threads = stack.enter_context(frame_threads())
         if leads:
@@ -120,7 +120,7 @@ def _planned_pictures(plan: Plan) -> Iterator[str]:
 def _open_journals(plan: Plan, workspace: Workspace) -> dict[str, Journal[Written]]:
     """Those of this rank's scenes. A frame depends on its neighbours, so a scene that has changed starts anew."""
     journals = {}
-    scenes = plan.scenes[ranks.own() :: ranks.count()]
+    scenes = plan.scenes[ranks.rank() :: ranks.count()]
     for scene in progress(scenes, "Reading the scenes' poses", show=len(scenes) > _MANY_SCENES):
         frames = list(_readable_frames(plan, scene, range(len(plan.drives[scene]))))
         journals[scene] = workspace.journal(scene, [frames_identity(frames), boxes_identity(frames), plan.height])
@@ -167,7 +167,7 @@ def _write_frames(
                 for number in numbers:
                     yield pool.submit(write, replayer, number, *replayer.ask_for(number))
 
-    name = "Replaying" if ranks.count() == 1 else f"Replaying on rank {ranks.own()}"
+    name = "Replaying" if ranks.count() == 1 else f"Replaying on rank {ranks.rank()}"
     for future in progress(in_order(queued(), ahead=threads + 1), name, total):
         try:
             scene, written = future.result()

@@ -62,7 +62,7 @@ class Workspace:
 
     def note_started(self, names: list[str]) -> None:
         """Call before these files are written, so that those of a frame that never ends are known too."""
-        append_line(self._progress / _STARTED.replace("*", str(ranks.own())), names)
+        append_line(self._progress / _STARTED.replace("*", str(ranks.rank())), names)
 
     def _version_of_record(self) -> str | None:
         path = self.output / RECORD
