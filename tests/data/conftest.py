@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.data.layouts import WRITERS, Trip
+from vggd_ns import open_drives
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +41,9 @@ def edited(copied):
         return path
 
     return edit
+
+
+@pytest.fixture(scope="session")
+def drive(written):
+    """Seven frames with the car's poses, LiDAR and a box, to write in other layouts."""
+    return open_drives(written("pandaset"), find_masks=False).choose(None)

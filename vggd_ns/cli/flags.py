@@ -27,6 +27,10 @@ class SourceFlags:
     """The recorded cameras to use, by name. By default all."""
     odd_rig: bool = False
     """Take the calibration and the motion as they are, though no ordinary vehicle would have them."""
+    lidar_topic: str | None = None
+    """In a ROS bag: the PointCloud2 topic. By default the one with the most points."""
+    pose_source: str | None = None
+    """In a ROS bag: an Odometry topic, or the tf frame that is the world. By default tf's root."""
 
     def settings(self) -> dict[str, Any]:
         """The fields of DataConfig that the user has set."""

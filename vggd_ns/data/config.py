@@ -39,6 +39,10 @@ class DataConfig:
     rig_axes: Literal["car", "cameras"] = "car"
     """Where the network's up and forward come from: all that is known of the car, or the cameras' mean up and the first
     camera, as in runs of releases up to 0.2.0."""
+    lidar_topic: str | None = None
+    """In a ROS bag: the PointCloud2 topic. By default the one with the most points."""
+    pose_source: str | None = None
+    """In a ROS bag: an Odometry topic, or the tf frame that is the world. By default tf's root."""
 
 
 @dataclass

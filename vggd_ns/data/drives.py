@@ -1,6 +1,7 @@
 """Any dataset as named sequences of frames."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from vggd_ns.data.completion import complete
@@ -63,11 +64,15 @@ def open_drives(
     cameras: Sequence[str] = (),
     odd_rig: bool = False,
     find_masks: bool = True,
+    lidar_topic: str | None = None,
+    pose_source: str | None = None,
 ) -> Drives:
     """Any layout that `--data` takes. `cameras` chooses some by name.
 
     In cameras that have no mask, the car's body is found from the drive, unless `find_masks` is False.
+    `lidar_topic` and `pose_source` choose among a ROS bag's topics.
     """
     chosen = (cameras,) if isinstance(cameras, str) else tuple(cameras)
     folder = None if masks is None else Path(masks)
-    return Drives(DataConfig(Path(data), version, masks=folder, find_masks=find_masks, cameras=chosen, odd_rig=odd_rig))
+    config = DataConfig(Path(data), version, masks=folder, find_masks=find_masks, cameras=chosen, odd_rig=odd_rig)
+    return Drives(replace(config, lidar_topic=lidar_topic, pose_source=pose_source))

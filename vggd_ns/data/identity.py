@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from vggd_ns.data.containers.members import file_of
 from vggd_ns.data.frames import Frame
 from vggd_ns.support.errors import BadFileError
 from vggd_ns.support.files import digest, stamp
@@ -44,4 +45,4 @@ def _numbers(*tensors: Tensor | None) -> list[object]:
 
 def _file(path: Path) -> list[object]:
     """Without its folder or its ctime, which change when a dataset is moved."""
-    return [path.name, *stamp(path)[:2]]
+    return [path.name, *stamp(file_of(path))[:2]]

@@ -1,6 +1,7 @@
 """Which scenes train and which are held out."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from unicodedata import normalize
 
@@ -30,7 +31,7 @@ def official_splits(names: list[str], version: str) -> Splits | None:
     return found if 2 * (len(found["train"]) + len(found["val"])) > len(names) else None
 
 
-def find_splits(folders: list[Path], notes: list[str]) -> Path | None:
+def find_splits(folders: Sequence[Path], notes: list[str]) -> Path | None:
     """The dataset's own splits.json. nuscenes-devkit has a file of that name too, for splits under any other names."""
     for path in dict.fromkeys(folder / "splits.json" for folder in folders):
         if not path.exists():

@@ -42,27 +42,39 @@ def nearest(times: Times, wanted: Int64[np.ndarray, " wanted"]) -> Int64[np.ndar
     return np.where(np.abs(times[before] - wanted) <= np.abs(times[after] - wanted), before, after)
 
 
-def match(leader: Times, times: Times, key_pairs: Int64[np.ndarray, "key 2"]) -> Int64[np.ndarray, " leader"]:
+def match(
+    leader: Times, times: Times, key_pairs: Int64[np.ndarray, "key 2"], either_side: bool = False
+) -> Int64[np.ndarray, " leader"]:
     """For each record of the first camera, the record of another sensor that belongs with it, or -1.
 
     `key_pairs` are the two sensors' times at their shared key frames, which give the sensor's offset. Two records match
-    if each is the other's nearest, so a dropped one is never replaced by its neighbour.
+    if each is the other's nearest, so a dropped one is never replaced by its neighbour. With `either_side`, a sensor
+    that fires about midway between two images goes with the earlier or the later, whichever matches more of them.
     """
     if not len(times) or not len(leader):
         return np.full(len(leader), -1)
-    wanted = leader
     if len(key_pairs):
         key_pairs = key_pairs[key_pairs[:, 0].argsort()]
-        wanted = leader + np.diff(key_pairs)[nearest(key_pairs[:, 0], leader), 0]
-    else:  # One offset for all, or a sensor that fires midway between two images would go now to one, now the other.
-        offsets = np.sort(times[nearest(times, leader)] - leader)
-        offsets = offsets[np.abs(offsets) <= _MAX_MISMATCH]
-        wanted = leader + (offsets[len(offsets) // 2] if len(offsets) else 0)
+        return _mutually_nearest(times, leader + np.diff(key_pairs)[nearest(key_pairs[:, 0], leader), 0])
+    # One offset for all, or a sensor that fires midway between two images would go now to one, now the other.
+    offsets = np.sort(times[nearest(times, leader)] - leader)
+    offsets = offsets[np.abs(offsets) <= _MAX_MISMATCH]
+    offset = offsets[len(offsets) // 2] if len(offsets) else 0
+    options = [_mutually_nearest(times, leader + offset)]
+    if either_side and 0.4 < abs(offset) / period_of(leader) < 0.6:
+        options.append(_mutually_nearest(times, leader + offset - np.sign(offset) * round(period_of(leader))))
+    return max(options, key=lambda found: (found >= 0).sum())
+
+
+def period_of(times: Times) -> float:
+    return max(float(np.median(np.diff(times))), 1) if len(times) > 1 else np.inf
+
+
+def _mutually_nearest(times: Times, wanted: Int64[np.ndarray, " wanted"]) -> Int64[np.ndarray, " wanted"]:
     found = nearest(times, wanted)
     order = wanted.argsort(kind="stable")
-    mutual = order[nearest(wanted[order], times[found])] == np.arange(len(leader))
-    period = np.median(np.diff(times)) if len(times) > 1 else np.inf
-    return np.where(mutual & (np.abs(times[found] - wanted) <= min(0.6 * period, _MAX_MISMATCH)), found, -1)
+    mutual = order[nearest(wanted[order], times[found])] == np.arange(len(wanted))
+    return np.where(mutual & (np.abs(times[found] - wanted) <= min(0.6 * period_of(times), _MAX_MISMATCH)), found, -1)
 
 
 def odometer(positions: Float[np.ndarray, "record 3"]) -> Float[np.ndarray, " record"]:

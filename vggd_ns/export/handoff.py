@@ -1,7 +1,6 @@
 """A whole drive as a transforms.json, for nerfstudio's own methods."""
 
 import shlex
-import shutil
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from jaxtyping import Float
 from PIL import Image
 from torch import Tensor
 
+from vggd_ns.data.containers.members import read_bytes
 from vggd_ns.data.frames import Drive, Frame
 from vggd_ns.data.sensors.damage import check_image
 from vggd_ns.data.sensors.images import open_image
@@ -52,7 +52,7 @@ def _write_image(frame: Frame, view: int, folder: Path, stem: str) -> str:
         suffix = {"JPEG": ".jpg", "PNG": ".png"}.get(image.format or "") if plain else None
     name = f"images/{stem}{suffix or '.jpg'}"
     if suffix:
-        shutil.copyfile(shot.path, folder / name)
+        (folder / name).write_bytes(read_bytes(shot.path))
     else:
         Image.fromarray(frame.images[view].permute(1, 2, 0).numpy()).save(folder / name, quality=97, subsampling=0)
     return name

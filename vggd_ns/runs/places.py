@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from vggd_ns.runs.training_scenes import TrainingScenes, all_scenes, overlapping
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 
-_OF_ONE_DATASET = ("splits", "masks", "labels", "cameras")
+_OF_ONE_DATASET = ("splits", "masks", "labels", "cameras", "lidar_topic", "pose_source")
 _SET_BY_MIGRATIONS = ("lone_scene", "rig_axes", "find_masks")
 """They keep an older run's scores on its own data as they were."""
 
@@ -88,7 +89,11 @@ def is_other_data(data: DataConfig, run: Path) -> bool:
     known = _scenes_of(read_record(run), run)
     if known is None:
         return False
-    return not overlapping(known, _scenes_in(replace(data, splits=None, masks=None, cameras=())))
+    plain = replace(data, splits=None, masks=None, cameras=(), lidar_topic=None)
+    if data.pose_source is not None:  # The run's own bags may not open without it, and other data may not with it.
+        with suppress(VggdError):
+            return not overlapping(known, _scenes_in(plain))
+    return not overlapping(known, _scenes_in(replace(plain, pose_source=None)))
 
 
 def carry_over(data: DataConfig, run: Path, given: Collection[str]) -> None:

@@ -57,7 +57,7 @@ def run(
     if kind == "masks":
         for_depth = (split, splits, resolution, model, shard != (0, 1), batch_size != _BATCH_SIZE, float32, device)
         if any(for_depth) or dry_run:
-            raise VggdError("Masks take only --data, --output, --version, --cameras, --odd-rig and --overwrite.")
+            raise VggdError("Masks take only --data and the flags that say how to read it, --output and --overwrite.")
         if rank == 0:
             _masks(config, output, overwrite)
         return

@@ -11,7 +11,7 @@ from typing import BinaryIO
 TFRECORDS = (".tfrecord",)
 BAGS = (".bag", ".mcap", ".db3")
 CONTAINERS = TFRECORDS + BAGS
-_READERS = dict.fromkeys(TFRECORDS, "tfrecord") | dict.fromkeys(BAGS, "bag_members")
+_READERS: dict[str, str] = {**dict.fromkeys(TFRECORDS, "tfrecord"), **dict.fromkeys(BAGS, "bag_members")}
 """Modules with a `read_member`. Each is imported when its first file is read."""
 
 

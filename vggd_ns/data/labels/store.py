@@ -11,6 +11,7 @@ from typing import Literal, Protocol
 import numpy as np
 from jaxtyping import Float32
 
+from vggd_ns.data.containers.members import file_of, read_bytes
 from vggd_ns.data.records import Shot
 from vggd_ns.support.errors import BadFileError, VggdError
 from vggd_ns.support.files import atomic, digest, home, read_versioned, write_json
@@ -60,7 +61,7 @@ class LabelStore:
     def path(self, shot: Shot) -> Path:
         """Named for the image and its lens, so that a moved dataset finds its labels and a changed image does not."""
         try:
-            length = shot.path.stat().st_size
+            length = file_of(shot.path).stat().st_size
         except OSError as error:
             raise BadFileError(f"Cannot read the image {shot.path}: {error.strerror}. Copy it again.") from None
         focal = round(float(shot.camera.focal[0, 0]), 2)
@@ -94,7 +95,7 @@ class LabelStore:
 def _source(shot: Shot) -> str:
     """What a label depends on beyond its file's name: the image's bytes, and the intrinsics that undistort it."""
     intrinsics = None if shot.lens is None else shot.camera.intrinsics.numpy().round(2).tolist()
-    return digest(zlib.crc32(shot.path.read_bytes()), intrinsics)
+    return digest(zlib.crc32(read_bytes(shot.path)), intrinsics)
 
 
 def _is_current(stored: Mapping[str, np.ndarray], shot: Shot) -> bool:

@@ -48,7 +48,10 @@ class Alignment:
 
         leader = self.cameras[0]
         leading = np.unique(leader.times, return_index=True)[1]
-        columns = [leading, *(_matched(leader, leading, stream) for stream in self.cameras[1:])]
+        columns = [
+            leading,
+            *(_nearest_in_time(leader, leading, stream, recording.either_side) for stream in self.cameras[1:]),
+        ]
         self._count_unlisted(columns)
         usable = self._usable(columns)
         self.records = np.stack(columns, axis=1)[usable]
@@ -109,7 +112,7 @@ class Alignment:
         lidar = self.lidar
         if lidar is None or not len(lidar.times):
             return np.full(len(self.records), -1)
-        sweeps = _matched(self.cameras[0], leading, lidar)[usable]
+        sweeps = _nearest_in_time(self.cameras[0], leading, lidar, self.recording.either_side)[usable]
         if lidar.slower:
             self.keys = sweeps >= 0
             near = nearest(lidar.times, self.times)
@@ -214,9 +217,9 @@ def _keys(stream: Stream) -> Bool[np.ndarray, " record"]:
     return np.ones(len(stream.times), bool) if stream.samples is None else stream.samples >= 0
 
 
-def _matched(leader: Stream, leading: Records, stream: Stream) -> Records:
+def _nearest_in_time(leader: Stream, leading: Records, stream: Stream, either_side: bool) -> Records:
     pairs = np.empty((0, 2), np.int64)
     if leader.samples is not None and stream.samples is not None:
         shared, ours, theirs = np.intersect1d(leader.samples[leading], stream.samples, return_indices=True)
         pairs = np.stack([leader.times[leading][ours], stream.times[theirs]], axis=1)[shared >= 0]
-    return match(leader.times[leading], stream.times, pairs)
+    return match(leader.times[leading], stream.times, pairs, either_side)

@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from vggd_ns.data.caching import Stamps, unchanged
 from vggd_ns.data.config import DataConfig
+from vggd_ns.data.containers.members import open_file
 from vggd_ns.data.recordings.alignment import Alignment
 from vggd_ns.data.recordings.heading import Heading
 from vggd_ns.data.recordings.streams import Recording
@@ -229,7 +230,7 @@ def _identity(recording: Recording, opened: Stamps) -> str:
     path = stream.folder / stream.files[int(stream.on_disk().argmax())]
     opened[str(path)] = stamp(path)
     try:
-        with path.open("rb") as file:
+        with open_file(path) as file:
             return hashlib.sha256(file.read(1 << 16)).hexdigest()[:32]
     except OSError as error:
         raise BadFileError(f"Cannot open the image {path}: {error.strerror}. Check the path.") from None

@@ -2,7 +2,7 @@
 
 import bisect
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
@@ -65,6 +65,10 @@ class DriveSource(ABC):
 
     def official_splits(self) -> splits.Splits | None:
         return None
+
+    def split_folders(self) -> Sequence[Path]:
+        """Where a splits.json may be."""
+        return [self.folder, self.root]
 
     def stamps(self) -> object:
         """Something that changes whenever `read` would give another result. None if that is not known."""
@@ -159,7 +163,7 @@ class DriveSource(ABC):
 
     def _split(self, names: list[str], state: str) -> None:
         config = self.config
-        found = splits.find_splits([self.folder, self.root], self.notes)
+        found = splits.find_splits(self.split_folders(), self.notes)
         chosen, self.split_rule = splits.choose_splits(names, config.splits or found, self.official_splits())
         bins = {
             name: cut_bins(entry.times, entry.positions, config.bin_length) for name, entry in self._entries.items()

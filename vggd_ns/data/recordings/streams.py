@@ -112,6 +112,8 @@ class Recording:
     """What the scene holds that is not used."""
     may_lack_heights: bool = False
     """Whether the layout writes 0 for the car's z where it is unknown."""
+    either_side: bool = False
+    """Whether a sensor that fires midway between two frames takes the side that gives more frames, not the nearer."""
 
 
 class Listings:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from vggd_ns.data.containers.members import open_file, read_bytes
 from vggd_ns.geometry.cameras import MAX_SIDE
 from vggd_ns.support.errors import BadFileError, VggdError
 
@@ -33,7 +34,7 @@ if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below ours.
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
     try:
-        with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
+        with open_file(path) as file, Image.open(file, formats=FORMATS) as image:
             yield image
     except VggdError:
         raise
@@ -48,11 +49,11 @@ def open_image(path: Path) -> Iterator[Image.Image]:
 
 
 def _why_unknown(path: Path) -> str:
-    with path.open("rb") as file:
-        start = file.read(16)
+    content = read_bytes(path)
+    start = content[:16]
     if any(start) and not start.startswith((*_SIGNATURES, b"version https")):
         return f"its format is none of {', '.join(FORMATS)}. Convert it to JPEG or PNG."
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED) if start else None
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED) if start else None
     if pixels is not None:
         return f"it holds {pixels.dtype} values, whose brightness has no agreed scale. {_CONVERT}"
     return "it is empty or damaged. Copy or download it again."

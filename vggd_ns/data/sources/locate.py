@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from vggd_ns.data.containers.members import CONTAINERS
 from vggd_ns.support.errors import VggdError, suggest
 
 RELEASE_LIST = "bins_val_3.2m.json"
@@ -21,7 +22,7 @@ def find_data(name: Path | None) -> Path:
             return Path(os.path.abspath(place))  # noqa: PTH100 - a symlink keeps its name, which names the run
     if str(name) == SAMPLE.name:
         return SAMPLE
-    kind = "file" if name.suffix in (".json", ".tfrecord", ".bag", ".mcap", ".db3") else "folder"
+    kind = "file" if name.suffix in (".json", *CONTAINERS) else "folder"
     tried = " or ".join(dict.fromkeys(str(place.absolute()) for place in places[:2]))
     raise VggdError(
         f"There is no {kind} {tried}, and NUSCENES_ROOT (used for `--data nuscenes`) is {root or 'not set'}. "
@@ -31,8 +32,8 @@ def find_data(name: Path | None) -> Path:
 
 
 def find_listing(path: Path, name: str) -> Path | None:
-    """`path` itself if it is a file, or else the file of this name in it."""
-    return next((file for file in (path, path / name) if file.is_file()), None)
+    """`path` itself if it is a file but no container, or else the file of this name in it."""
+    return next((file for file in (path, path / name) if file.is_file() and file.suffix not in CONTAINERS), None)
 
 
 def _holds_data(folder: Path) -> bool:

@@ -17,6 +17,8 @@ from vggd_ns.data.sources.own.drives import OwnDrives
 from vggd_ns.data.sources.own.transforms import OneFrame
 from vggd_ns.data.sources.pandaset import PandaSet
 from vggd_ns.data.sources.release import Release
+from vggd_ns.data.sources.ros.bags import RosBags
+from vggd_ns.data.sources.waymo.segments import Waymo
 from vggd_ns.support.errors import VggdError
 
 
@@ -75,6 +77,8 @@ SOURCES: list[type[Source]] = [
     KittiOdometry,
     PandaSet,
     Argoverse,
+    Waymo,
+    RosBags,
 ]
 """The first that claims a path opens it."""
 
@@ -83,6 +87,8 @@ def open_source(config: DataConfig) -> Source:
     path = find_data(config.data)
     for layout in SOURCES:
         if layout.claims(path, config):
+            if layout is not RosBags and (config.lidar_topic or config.pose_source):
+                raise VggdError(f"{path} is {layout.title}, not a bag. Leave out --lidar-topic and --pose-source.")
             return layout(path, config)
     known = ", ".join(layout.title for layout in SOURCES)
     raise VggdError(f"{path} is in no layout that is known: {known}. {_nearest(path)}")

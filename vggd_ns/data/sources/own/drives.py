@@ -40,7 +40,7 @@ class _Record:
 
 
 @dataclass(frozen=True)
-class _Moment:
+class _FrameRecord:
     time: float
     cameras: dict[str, _Record]
     lidar: _Record | None
@@ -56,8 +56,9 @@ class OwnDrives(DriveSource):
     @classmethod
     def claims(cls, path: Path, config: DataConfig) -> bool:
         """Any JSON file but a transforms.json, whose `frames` are cameras."""
-        if not path.is_file():
-            return (path / "drives.json").is_file()
+        listing = find_listing(path, "drives.json")
+        if listing != path:
+            return listing is not None
         frames = read_json(path).get("frames")
         if frames is None:
             return not path.name.startswith("transforms")
@@ -69,18 +70,18 @@ class OwnDrives(DriveSource):
         self._stamp = stamp(self.folder)
         self._unread: dict[str, None] = {}
         self._listings = Listings(self.root)
-        self._moments = {name: self._scene(name, frames) for name, frames in read_json(self.folder).items()}
+        self._frame_records = {name: self._scene(name, frames) for name, frames in read_json(self.folder).items()}
         if self._unread:
             self.notes.append(f"Did not use these keys of {self.folder.name}: {', '.join(self._unread)}.")
-        clocks = [np.array([moment.time for moment in moments]) for moments in self._moments.values()]
+        clocks = [np.array([moment.time for moment in moments]) for moments in self._frame_records.values()]
         gaps = np.concatenate([[], *map(np.diff, clocks)])
         self._unit = time_unit(np.concatenate([[], *clocks]), gaps, "seconds")
         if self._unit != "seconds":
             self.notes.append(f"Its times are read as {self._unit}.")
-        return list(self._moments)
+        return list(self._frame_records)
 
     def _records(self) -> list[_Record]:
-        moments = [moment for moments in self._moments.values() for moment in moments]
+        moments = [moment for moments in self._frame_records.values() for moment in moments]
         return [record for moment in moments for record in (*moment.cameras.values(), moment.lidar) if record]
 
     def stamps(self) -> object:
@@ -93,14 +94,14 @@ class OwnDrives(DriveSource):
     def _check_keys(self, entry: Any, known: Collection[str]) -> None:
         self._unread.update(dict.fromkeys(fields.unread_keys(entry, known, _LENS_REMEDY)))
 
-    def _scene(self, name: str, frames: Any) -> list[_Moment]:
+    def _scene(self, name: str, frames: Any) -> list[_FrameRecord]:
         if not isinstance(frames, list):
             raise VggdError(f'{self.folder}: {name!r} must be a list of frames: {{"scene": [{{"time": 0.0, ...}}]}}.')
         moments, faults = [], []
         for number, frame in enumerate(frames):
             try:
                 with fields.within(f"{self.folder}, {name}[{number}]"):
-                    moments.append(self._moment(frame))
+                    moments.append(self._frame_record(frame))
             except VggdError as error:
                 faults.append(error)
         if len(faults) > MAX_OUTLIERS * len(frames):
@@ -115,7 +116,7 @@ class OwnDrives(DriveSource):
             moments = [replace(m, ego_to_world=unknown) if m.ego_to_world is None else m for m in moments]
         return sorted(moments, key=lambda moment: moment.time)
 
-    def _moment(self, frame: Any) -> _Moment:
+    def _frame_record(self, frame: Any) -> _FrameRecord:
         self._check_keys(frame, _FRAME_KEYS)
         time = finite(fields.required(frame, "time", "Give it in seconds."), "time")
         entries = fields.required(frame, "cameras")
@@ -129,7 +130,7 @@ class OwnDrives(DriveSource):
             lidar = self._lidar(frame["lidar"], time) if frame.get("lidar") else None
         ego_to_world = None if frame.get("ego_to_world") is None else fields.pose(frame, "ego_to_world")
         boxes = None if frame.get("boxes") is None else listed_boxes(frame["boxes"], self._check_keys)
-        return _Moment(time, cameras, lidar, ego_to_world, boxes)
+        return _FrameRecord(time, cameras, lidar, ego_to_world, boxes)
 
     def _camera(self, entry: Any, time: float) -> _Record:
         self._check_keys(entry, _CAMERA_KEYS)
@@ -155,7 +156,7 @@ class OwnDrives(DriveSource):
         )
 
     def read(self, scene: str) -> Recording:
-        moments = self._moments[scene]
+        moments = self._frame_records[scene]
         cameras: dict[str, dict[int, _Record]] = defaultdict(dict)
         for number, moment in enumerate(moments):
             for name, record in moment.cameras.items():
@@ -173,11 +174,11 @@ class OwnDrives(DriveSource):
         return recording
 
     def _clock(self, scene: str) -> Times:
-        return as_microseconds(np.array([moment.time for moment in self._moments[scene]]), self._unit)
+        return as_microseconds(np.array([moment.time for moment in self._frame_records[scene]]), self._unit)
 
     def _stream(self, scene: str, name: str, records: dict[int, _Record]) -> dict[str, Any]:
         """`records` are by the numbers of their frames."""
-        moments = self._moments[scene]
+        moments = self._frame_records[scene]
         numbers = np.array([*records])
         clock = self._clock(scene)
         times = as_microseconds(np.array([record.time for record in records.values()]), self._unit)

@@ -1,0 +1,1 @@
+"""The Waymo Open Dataset's Perception set, version 1."""
