@@ -47,6 +47,8 @@ class LidarCheck:
     """A frame with less is not suspected."""
     margin: float = 0.28
     """The share by which a correction must lower one frame's error. It shrinks with the root of the frames' number."""
+    scale_weight: float = 0.15
+    """Of the log scale between the returns and the network, which is added to an error."""
     max_scale: float = 2.3
     """The factor by which the network's scale may be wrong."""
     feet_clearance: float = 4.2
@@ -62,9 +64,9 @@ class LidarCheck:
         inputs = frames[0][1].inputs
         given = torch.cat([self._scores(*pair, [torch.eye(4)]) for pair in frames]).nanmean(0)
         error, count, scale, clearance = given.tolist()
-        error = error if count >= self.least_returns else 1.0
         if scale > self.max_scale and clearance > self.feet_clearance and error < 2 * self.sound_error:
             raise _refusal(inputs, f"are in feet: they lie {scale:.1f} times as far as the pictures show")
+        error = error + self.scale_weight * abs(math.log(scale)) if count >= self.least_returns else 1.0
         if not error > sound_error:
             return
 
@@ -73,7 +75,7 @@ class LidarCheck:
         )
         errors, counts, scales, _ = scores.mean(0).T
         plausible = (counts >= max(count / 4, self.least_returns)) & (scales.log().abs() < math.log(self.max_scale))
-        errors = errors.where(plausible & errors.isfinite(), torch.inf)
+        errors = (errors + self.scale_weight * scales.log().abs()).where(plausible & errors.isfinite(), torch.inf)
         if errors.min() < (1 - self.margin / math.sqrt(len(frames))) * error and errors.min() < 2 * self.sound_error:
             raise _refusal(inputs, _corrections(inputs)[int(errors.argmin())][0])
 
