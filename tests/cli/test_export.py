@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from plyfile import PlyData
 
 from tests.runs.stored import unpack
 from tests.tiny import vggd
@@ -13,6 +14,8 @@ from vggd_ns import Cameras, open_drives
 from vggd_ns.cli.flags import DataFlags
 from vggd_ns.cli.scenes import export
 from vggd_ns.export.handoff import training_commands
+from vggd_ns.geometry.rotations import transformed_points
+from vggd_ns.reconstruction.motion import in_box
 from vggd_ns.support.errors import VggdError
 from vggd_ns.synthetic import Street
 
@@ -116,3 +119,24 @@ def test_the_printed_commands_see_from_half_a_metre_on(extent, tmp_path):
         config = tyro.cli(type(all_methods[method]), default=all_methods[method], args=flags, config=markers)
         near = getattr(config.pipeline.model, "near_plane", 0.01)
         assert near * extent / config.pipeline.datamanager.dataparser.scale_factor < 0.51
+
+
+def test_a_car_that_drives_is_masked_and_leaves_no_trail_and_a_parked_one_stays(tiny_run, tmp_path):
+    vggd("export", "--model", tiny_run, "--data", "sample", "--cameras", "CAM_FRONT", "--output", tmp_path)
+    drive = open_drives("sample", cameras="CAM_FRONT")["sample"]
+    frame, later = drive[0], {box.track: box.box_to_world[:3, 3] for box in drive[-1].boxes}
+    mask = np.array(
+        Image.open(tmp_path / json.loads((tmp_path / "transforms.json").read_text())["frames"][0]["mask_path"])
+    )
+    vertices = PlyData.read(tmp_path / "points.ply")["vertex"]
+    points = torch.from_numpy(np.stack([vertices[axis] for axis in "xyz"], axis=1)).double()
+    points = transformed_points(frame.rig_frame().rig_to_world, points)
+
+    found = {"driving": [], "parked": []}
+    for box in frame.boxes:
+        (pixel,), (depth,) = (values[0] for values in frame.cameras[0].project(box.box_to_world[None, :3, 3]))
+        if box.track in later and 4 < depth < 25 and 0 < pixel[0] < mask.shape[1] and box.size[0] > 3:
+            kind = "driving" if (later[box.track] - box.box_to_world[:3, 3]).norm() > 2 else "parked"
+            found[kind].append((mask[int(pixel[1]), int(pixel[0])] > 0, int(in_box(points, box, margin=-0.2).sum())))
+    assert found["driving"] and all(not shown and count < 10 for shown, count in found["driving"])
+    assert any(shown and count > 100 for shown, count in found["parked"])

@@ -81,3 +81,9 @@ def test_sweeps_that_are_a_frame_out_of_step_are_named(real_data, data, scene, o
 
     note = LidarTiming().note(replace(drive, frame=shifted))
     assert note is None if word is None else f"a frame {word}" in note
+
+
+def test_a_short_clip_that_fits_its_mirror_image_better_by_chance_is_not_refused(reconstructor, real_data):
+    drive = open_drives(real_data / "kitti")["kitti-0926-0001"]
+    clip = replace(drive, times=drive.times[44:70], positions=drive.positions[44:70], frame=lambda n: drive[44 + n])
+    check_drive_lidar(reconstructor, clip)

@@ -9,9 +9,11 @@ import torch
 from jaxtyping import Bool, Float, Int64, UInt8
 
 from vggd_ns.data.frames import Frame
+from vggd_ns.data.records import Box
 from vggd_ns.geometry import RigFrame
 from vggd_ns.geometry.lidar import visible_returns
 from vggd_ns.geometry.rotations import invert
+from vggd_ns.reconstruction.motion import in_box
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 
 Positions = Float[np.ndarray, "point 3"]
@@ -25,6 +27,7 @@ _GUESS_EVERY = 3.0
 _REACH = np.radians(1.5)
 """The LiDAR reaches a direction if it has a return within about this angle."""
 _COLOR_SIDE = 640
+_BOX_MARGIN = 0.3
 
 
 @dataclass(frozen=True)
@@ -96,15 +99,21 @@ class Cloud:
         self._parts: list[Points] = []
         self._last_guess: torch.Tensor | None = None
 
-    def add(self, frame: Frame) -> None:
+    def add(self, frame: Frame, moving: Sequence[Box]) -> None:
+        """Without what is in the `moving` boxes."""
         returns, colors = _colored_returns(frame)
         count = len(returns)
         positions = _moved(returns, self._from_dataset)
-        self._parts.append(Points(positions, colors, np.ones(count, bool), np.zeros(count, np.int64)))
+        points = Points(positions, colors, np.ones(count, bool), np.zeros(count, np.int64))
         place = frame.cameras[0].positions
         if self._last_guess is None or (place - self._last_guess).norm() >= _GUESS_EVERY:
             self._last_guess = place
-            self._parts.append(self._guesses(frame, returns))
+            points = Points.cat([points, self._guesses(frame, returns)])
+        in_dataset = torch.from_numpy(_moved(points.positions, invert(self._from_dataset)))
+        static = torch.ones(len(points), dtype=torch.bool)
+        for box in moving:
+            static &= ~in_box(in_dataset, box, _BOX_MARGIN)
+        self._parts.append(points[static.numpy()])
         if sum(map(len, self._parts)) > 3 * self._max_points:
             self._parts = [self.points()]
 

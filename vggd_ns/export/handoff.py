@@ -2,23 +2,27 @@
 
 import shlex
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from jaxtyping import Float
 from PIL import Image
 from torch import Tensor
 
 from vggd_ns.data.containers.members import read_bytes
 from vggd_ns.data.frames import Drive, Frame
+from vggd_ns.data.records import Box
 from vggd_ns.data.sensors.damage import check_image
 from vggd_ns.data.sensors.images import open_image
 from vggd_ns.export.cloud import Cloud
 from vggd_ns.formats.ply import write_points
 from vggd_ns.geometry import RigFrame
 from vggd_ns.geometry.paths import OPENGL_FLIP
+from vggd_ns.reconstruction.motion import MotionMasks
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.support.console import progress, say
 from vggd_ns.support.errors import BadFileError, VggdError
@@ -68,9 +72,29 @@ def _write_mask(mask: np.ndarray, folder: Path) -> str:
     return name
 
 
-def _write_frame(frame: Frame, number: int, world: RigFrame, folder: Path) -> list[dict[str, Any]]:
+def _boxes(drive: Drive, number: int) -> list[Box]:
+    try:
+        return drive[number].boxes
+    except BadFileError:  # It is named when its frame is written.
+        return []
+
+
+def _static_masks(frame: Frame, moving: Sequence[Box], motion: MotionMasks) -> list[Tensor | None]:
+    """The frame's masks, which are also false around the moving boxes."""
+    if not moving:
+        return frame.masks
+    rig, masks = frame.rig_frame(), []
+    for camera, mask in zip(frame.cameras, frame.masks):
+        static = ~motion.in_boxes(moving, rig, rig.from_world(camera), torch.zeros(1, *camera.size))[0]
+        masks.append(static if mask is None else static & mask)
+    return masks
+
+
+def _write_frame(
+    frame: Frame, masks: Sequence[Tensor | None], number: int, world: RigFrame, folder: Path
+) -> list[dict[str, Any]]:
     entries = []
-    for view, (name, camera, mask) in enumerate(zip(frame.names, frame.cameras, frame.masks)):
+    for view, (name, camera, mask) in enumerate(zip(frame.names, frame.cameras, masks)):
         (fx, fy), (cx, cy) = camera.focal[0].tolist(), camera.principal_point[0].tolist()
         entry = {
             "file_path": _write_image(frame, view, folder, f"{safe_name(name)}_{number:06d}"),
@@ -91,22 +115,27 @@ def write_drive(
 ) -> Summary:
     """Everything is in the first frame's rig frame, since nerfstudio's float32 cannot hold map coordinates.
 
-    Held-out frames give the cloud nothing.
+    Held-out frames give the cloud nothing. In the others, what moves is masked.
     """
     numbers = range(0, len(drive), every)
     held_out = set(numbers[min(hold_out, len(numbers)) // 2 :: hold_out]) if len(numbers) > 1 else set()
     world = drive[0].rig_frame()
     cloud = Cloud(reconstructor, world, max_points)
     (folder / "images").mkdir()
+    motion = reconstructor.config.renderer.motion
+    tracks = motion.moving_tracks(box for number in numbers for box in _boxes(drive, number))
     train, val, skipped = [], [], 0
     for number in progress(numbers, "Exporting"):
         try:
             frame = drive[number]
             for shot in frame.shots:
                 check_image(shot.path)
-            if number not in held_out:
-                cloud.add(frame)
-            (val if number in held_out else train).extend(_write_frame(frame, number, world, folder))
+            if number in held_out:
+                val += _write_frame(frame, frame.masks, number, world, folder)
+            else:
+                moving = [box for box in frame.boxes if box.track in tracks]
+                cloud.add(frame, moving)
+                train += _write_frame(frame, _static_masks(frame, moving, motion), number, world, folder)
         except BadFileError as error:
             say(f"Skipping frame {number}. {error}")
             skipped += 1

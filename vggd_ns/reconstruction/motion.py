@@ -1,7 +1,7 @@
 """Motion masks: where the scene changed between frames, by its boxes, by free space, or by colour."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -24,10 +24,17 @@ def box_corners(box: Box, margin: float = 0.0) -> Float[Tensor, "8 3"]:
     return transformed_points(box.box_to_world, signs * (signs.new_tensor(box.size) / 2 + margin))
 
 
+def in_box(points: Float[Tensor, "point 3"], box: Box, margin: float = 0.0) -> Bool[Tensor, " point"]:
+    local = transformed_points(invert(box.box_to_world.double()), points)
+    return (local.abs() <= local.new_tensor(box.size) / 2 + margin).all(1)
+
+
 @dataclass(frozen=True)
 class MotionMasks:
     min_shift: float = 0.3
     """Metres between an object's two boxes, from which it has moved."""
+    min_travel: float = 1.0
+    """Metres over a whole drive. The boxes of a parked car wander by less."""
     box_margin: float = 0.5
     occluder_ratio: float = 1.3
     """A surface this many times as near as a box hides it."""
@@ -48,6 +55,15 @@ class MotionMasks:
             if box.track not in places
             or math.dist(box.box_to_world[:3, 3].tolist(), places[box.track]) > self.min_shift
         ]
+
+    def moving_tracks(self, boxes: Iterable[Box]) -> set[str]:
+        """Of all the boxes of a drive."""
+        first, moving = {}, set()
+        for box in boxes:
+            place = box.box_to_world[:2, 3].tolist()
+            if math.dist(place, first.setdefault(box.track, place)) > self.min_travel:
+                moving.add(box.track)
+        return moving
 
     def in_boxes(
         self, boxes: Sequence[Box], rig: RigFrame, cameras: Cameras, disparity: Float[Tensor, "view height width"]

@@ -13,10 +13,10 @@ from vggd_ns.data.records import Box
 from vggd_ns.data.sources.nuscenes.writer import save_image, save_points
 from vggd_ns.export.replay.plan import Plan, Target
 from vggd_ns.geometry.resizing import resized_image, resized_mask
-from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.metrics.scores import psnr
 from vggd_ns.pictures.sheets import to_pixels
 from vggd_ns.reconstruction.ibr.renderer import NovelView
+from vggd_ns.reconstruction.motion import in_box
 from vggd_ns.support.files import atomic
 
 DEPTH_UNITS = 256
@@ -86,8 +86,4 @@ def _psnr_of_file(path: Path, frame: Frame, view: int) -> float:
 
 
 def _returns_in(box: Box, frame: Frame) -> int:
-    if frame.points is None:
-        return 0
-    to_box = invert(box.box_to_world.double())
-    local = transformed_points(to_box, frame.points)
-    return int((local.abs() <= local.new_tensor(box.size) / 2).all(1).sum())
+    return 0 if frame.points is None else int(in_box(frame.points, box).sum())

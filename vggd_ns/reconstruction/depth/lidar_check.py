@@ -44,9 +44,12 @@ class LidarCheck:
     least_returns: int = 100
     """In view. Fewer say nothing."""
     sound_error: float = 0.17
-    """A frame with less is not suspected."""
+    sound_drive_error: float = 0.145
+    """A frame with less is not suspected, and nor are several frames with less on average."""
+    independent_distance: float = 10.0
+    """Metres from which two frames show the network different things."""
     margin: float = 0.28
-    """The share by which a correction must lower one frame's error. It shrinks with the root of the frames' number."""
+    """The share by which a correction must lower one frame's error. It shrinks with the root of independent frames."""
     scale_weight: float = 0.15
     """Of the log scale between the returns and the network, which is added to an error."""
     max_scale: float = 2.3
@@ -56,10 +59,10 @@ class LidarCheck:
 
     def __call__(self, frame: RgbdFrame, evidence: Evidence) -> RgbdFrame:
         if evidence.points is not None and not evidence.inputs.odd_rig:
-            self.check([(frame, evidence)], self.sound_error)
+            self.check([(frame, evidence)])
         return frame
 
-    def check(self, frames: Sequence[tuple[RgbdFrame, Evidence]], sound_error: float = 0.0) -> None:
+    def check(self, frames: Sequence[tuple[RgbdFrame, Evidence]]) -> None:
         """Frames of one drive are judged together."""
         inputs = frames[0][1].inputs
         given = torch.cat([self._scores(*pair, [torch.eye(4)]) for pair in frames]).nanmean(0)
@@ -67,7 +70,10 @@ class LidarCheck:
         if scale > self.max_scale and clearance > self.feet_clearance and error < 2 * self.sound_error:
             raise _refusal(inputs, f"are in feet: they lie {scale:.1f} times as far as the pictures show")
         error = error + self.scale_weight * abs(math.log(scale)) if count >= self.least_returns else 1.0
-        if not error > sound_error:
+        places = torch.stack([frame.rig.rig_to_world[:3, 3] for frame, _ in frames])
+        span = float((places - places[:, None]).norm(dim=2).max())
+        independent = min(len(frames), 1 + int(span / self.independent_distance))
+        if not error > (self.sound_error if independent == 1 else self.sound_drive_error):
             return
 
         scores = torch.stack(
@@ -76,7 +82,7 @@ class LidarCheck:
         errors, counts, scales, _ = scores.mean(0).T
         plausible = (counts >= max(count / 4, self.least_returns)) & (scales.log().abs() < math.log(self.max_scale))
         errors = (errors + self.scale_weight * scales.log().abs()).where(plausible & errors.isfinite(), torch.inf)
-        if errors.min() < (1 - self.margin / math.sqrt(len(frames))) * error and errors.min() < 2 * self.sound_error:
+        if errors.min() < (1 - self.margin / math.sqrt(independent)) * error and errors.min() < 2 * self.sound_error:
             raise _refusal(inputs, _corrections(inputs)[int(errors.argmin())][0])
 
     def _scores(self, frame: RgbdFrame, evidence: Evidence, poses: Sequence[Pose]) -> Float[Tensor, "pose 4"]:
