@@ -161,3 +161,20 @@ def test_training_takes_back_the_memory_of_inferences_graph(network):
     with_graph = torch.cuda.memory_allocated()
     network.train()
     assert torch.cuda.memory_allocated() < with_graph
+
+
+def test_running_out_of_memory_gives_up_the_graphs_and_is_raised_only_without_any(network, replays, capsys):
+    expected = network.infer(frame(0)).depth
+    network.infer(frame(0))
+    failures = [torch.cuda.OutOfMemoryError()]
+
+    def runs_out(*_):
+        if failures:
+            raise failures.pop()
+
+    network.neck.register_forward_hook(runs_out)
+    torch.testing.assert_close(network.infer(frame(0), pixel_only=True).depth, expected)
+    assert "no room for CUDA graphs" in capsys.readouterr().err and not network.memory.cuda_graphs
+    failures.append(torch.cuda.OutOfMemoryError())
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        network.infer(frame(0))

@@ -1,10 +1,11 @@
 """The whole network: a frame's images and cameras in, Gaussians out."""
 
+import gc
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -23,10 +24,13 @@ from vggd_ns.network.heads.visibility import VisibleCells
 from vggd_ns.network.heads.volume import VOLUME_KINDS, VolumeHead, VolumeHeadConfig
 from vggd_ns.network.memory import MemoryConfig
 from vggd_ns.network.neck import NECK_KINDS, NeckConfig
+from vggd_ns.support.console import say
 from vggd_ns.support.devices import load_cuda_linalg
 from vggd_ns.support.errors import VggdError
 
 _KINDS = {"backbone": BACKBONE_KINDS, "neck": NECK_KINDS, "pixel": PIXEL_KINDS, "volume": VOLUME_KINDS}
+T = TypeVar("T")
+
 _FRAMES_AT_ONCE = 4
 """In a GPU's batch for the backbone. More would only hold more tokens."""
 
@@ -195,6 +199,23 @@ class Vggd(nn.Module):
 
         On a GPU, a call that comes again at the same shapes replays a CUDA graph.
         """
+        return self.within_memory(lambda: self._infer(views, pixel_only))
+
+    def within_memory(self, job: Callable[[], T]) -> T:
+        """If the GPU runs out of memory while CUDA graphs hold some, they are given up and the job runs again."""
+        try:
+            return job()
+        except torch.cuda.OutOfMemoryError:
+            if not len(self._inference_graphs) + len(self._backbone_graphs):
+                raise
+        self.memory.cuda_graphs = False
+        self.release_graphs()
+        gc.collect()  # The failed job's frames hold its tensors.
+        torch.cuda.empty_cache()
+        say("The GPU has no room for CUDA graphs. Going on without, for the same result more slowly.")
+        return job()
+
+    def _infer(self, views: Views, pixel_only: bool) -> Reconstruction:
         if self.training or self.config.outside_parts() or not self._uses_graphs():
             return self(views, pixel_only)
         with exclusive(self.device):

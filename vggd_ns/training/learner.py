@@ -137,7 +137,7 @@ class Learner:
             gc.collect()  # The failed pass's frames hold its activations.
             torch.cuda.empty_cache()
             say("The GPU has no room for all activations. Some are recomputed from now on, for the same result.")
-        return self._differentiate(bins, progress)
+        return network.within_memory(lambda: self._differentiate(bins, progress))
 
     def _differentiate(self, bins: Sequence[Bin], progress: Progress) -> tuple[Terms, Float[Tensor, ""]]:
         """The mean terms, and the last bin's depth ratio, which is NaN without a reference."""
