@@ -66,6 +66,16 @@ def test_the_budget_is_kept_and_used(reconstructor, budget):
     assert 0.8 * budget < len(reconstructor(known.images[:3], known.cameras[:3], budget=budget)) <= budget
 
 
+@pytest.mark.parametrize("mode", [torch.inference_mode(), torch.autocast("cpu")], ids=["inference", "autocast"])
+def test_the_callers_modes_change_nothing_even_with_a_gpus_colour_fit(reconstructor, mode, monkeypatch):
+    known = truth()
+    monkeypatch.setattr("vggd_ns.reconstruction.frame.colors.color_descent", descent_by_autograd)
+    expected = reconstructor(known.images[:1], known.cameras[0], points=known.points, budget=20_000)
+    with mode:
+        found = reconstructor(known.images[:1].clone(), known.cameras[0], points=known.points.clone(), budget=20_000)
+    torch.testing.assert_close((found.means, found.colors), (expected.means, expected.colors))
+
+
 def test_an_impossible_budget_is_refused(reconstructor):
     with pytest.raises(VggdError, match="20,000"):
         reconstructor(truth().images, truth().cameras, budget=100)

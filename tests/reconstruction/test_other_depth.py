@@ -80,6 +80,13 @@ def test_bad_depth_says_what_is_wrong(reconstructor, depth, cause):
         reconstructor(truth().images[:1], truth().cameras[0], depth=depth, detail=False)
 
 
+def test_one_map_of_noise_among_true_ones_is_refused(reconstructor, street):
+    inputs, predicted, exact = street
+    noise = torch.rand(SIZE, generator=torch.Generator().manual_seed(0))
+    with pytest.raises(VggdError, match="no scale"):
+        reconstructor.rgbd(replace(inputs, depth=[noise, *exact[1:]]), predicted)
+
+
 @pytest.mark.parametrize("height", [0.6, 3.2])
 def test_a_robots_and_a_lorrys_rig_take_their_scale_from_their_height(reconstructor, height):
     inputs, predicted, exact = seen_from(reconstructor, truth().moved(motion(up=height - 1.52)))

@@ -1,1 +1,1 @@
-"""A model at work: the network, the stages that make an RGB-D frame, and what is drawn from that."""
+"""Inference: the network, the stages that make an RGB-D frame, and what is drawn from that."""

@@ -69,7 +69,8 @@ def checked_points(points: Any) -> Float64[Tensor, "point 3"] | None:
 
 
 def checked_depth(depth: Any, count: int) -> list[Float[Tensor, "_ _"]]:
-    maps = [_tensor(item, f"Depth map {n}") for n, item in enumerate(_per_camera(depth, count, "depth maps", axes=2))]
+    items = _per_camera(depth, count, "depth maps", axes=2)
+    maps = [_tensor(item, f"Depth map {number}", np.float32) for number, item in enumerate(items)]
     for number, values in enumerate(maps):
         if values.squeeze().ndim != 2 or (values.ndim == 3 and len(values) != 1):
             raise VggdError(f"Depth map {number} has the shape {tuple(values.shape)}. Give (H, W), at any size.")

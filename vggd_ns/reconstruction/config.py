@@ -11,7 +11,7 @@ from vggd_ns.reconstruction.neighbours import NeighbourConfig
 @dataclass(frozen=True)
 class ReconstructionConfig:
     depth_model: str | None = None
-    """Another's model, whose depth takes the network's place."""
+    """An external model, whose depth takes the network's place."""
     depth: DepthStages = DepthStages()
     """From the network's depth to an RGB-D frame."""
     detail: Detail = Detail()

@@ -48,7 +48,7 @@ class GainCompensation:
 
 
 def _log_ratios(overlaps: Overlaps) -> tuple[Float[Tensor, "pair 3"], Float[Tensor, " pair"]]:
-    """On the host: the median of each source's radiance over its target's, and the number of pixels behind it."""
+    """On the host: the median of each source's radiance over its target's, and its sample count."""
     sources, targets = overlaps.sources, overlaps.targets
     both = torch.cat([sources.colors, overlaps.projection.sample(targets.colors)], dim=1)
     darkest, brightest = both.aminmax(dim=1)

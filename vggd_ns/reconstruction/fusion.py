@@ -36,7 +36,7 @@ def select_views(
 class DepthFusion:
     """Visibility-based fusion of depth maps that are warped into a novel view.
 
-    The current frame's depth always stands, so a thing that moves is never voted away. A temporal neighbour's goes
+    The current frame's depth is never overridden, so a thing that moves stays. A temporal neighbour's goes
     before it only where the frame could not see, and more frames saw that surface than saw through it.
     """
 
@@ -55,7 +55,7 @@ class DepthFusion:
         current, candidates = warped[0], warped[1:]
         disputed = (candidates > current) & ((current == 0) | ~agrees(current)[1:])
         points = camera.unproject(1 / candidates.clamp(min=1e-6))[disputed]
-        verdicts = torch.stack([_verdicts(points, camera, views, tolerance) for views in frames])
+        verdicts = torch.stack([_visibility_votes(points, camera, views, tolerance) for views in frames])
         votes, hidden = torch.full_like(candidates, -torch.inf), torch.zeros_like(disputed)
         votes[disputed] = torch.where(verdicts[0] < 0, -torch.inf, verdicts.sum(0))
         hidden[disputed] = verdicts[0] == 0
@@ -68,7 +68,7 @@ class DepthFusion:
         return median_blur((warped * inliers).sum(0) / inliers.sum(0).clamp(min=1))
 
 
-def _verdicts(
+def _visibility_votes(
     points: Float[Tensor, "point 3"], camera: Cameras, views: Sequence[RgbdFrame], tolerance: DepthTolerance
 ) -> Float[Tensor, " point"]:
     """One frame's: 1 if it saw a surface there, -1 if it saw free space, and 0 if it could not see."""

@@ -8,7 +8,7 @@ from vggd_ns.reconstruction.maps import Maps, dilate, erode, resize
 from vggd_ns.reconstruction.rgbd import EDGE_STEP, MAX_DEPTH, SKY_DEPTH, RgbdFrame
 
 ALONG_ROWS = (2, 4)
-"""Strides that carry values further sideways, as a street's layers run."""
+"""Strides that fill mostly horizontally."""
 
 
 def push_pull(maps: Maps, weights: Tensor, strides: tuple[int, int] = (2, 2)) -> Maps:
@@ -39,7 +39,7 @@ def occluded_background(
     # Sky and surfaces are inpainted apart, since a blend of them would float.
     maps = torch.cat([frame.colors, disparity[:, None]], dim=1)
     surfaces = push_pull(maps, (far_side & ~sky)[:, None], ALONG_ROWS)
-    open_sky = push_pull(maps, (frame.valid & erode(sky, 1))[:, None])
+    open_sky = push_pull(maps, (frame.valid * (erode(sky, 1) + 0.01 * sky))[:, None])
     filled = torch.where(push_pull(sky.float(), far_side, ALONG_ROWS)[:, None] > 0.5, open_sky, surfaces)
     behind = filled[:, 3].clamp(min=1 / MAX_DEPTH)
     has_edges = far_side.flatten(1).any(1)[:, None, None]

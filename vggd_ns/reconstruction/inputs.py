@@ -18,7 +18,7 @@ from vggd_ns.reconstruction.ground import Ground
 from vggd_ns.reconstruction.rgbd import Photo
 from vggd_ns.support.transfers import upload
 
-_PIXELS_A_GAUSSIAN = 6
+_PIXELS_PER_GAUSSIAN = 6
 """Photos with more pixels than this times the budget are reduced, since the budget could not hold their detail."""
 _MOST_PIXELS = 9_000_000
 """Of one photo, which bounds the memory."""
@@ -109,7 +109,7 @@ class FrameInputs:
 
 def photo_sizes(cameras: Sequence[Cameras], budget: int) -> list[tuple[int, int]]:
     areas = [camera.height * camera.width for camera in cameras]
-    factor = math.sqrt(min(_PIXELS_A_GAUSSIAN * budget / sum(areas), _MOST_PIXELS / max(areas), 1))
+    factor = math.sqrt(min(_PIXELS_PER_GAUSSIAN * budget / sum(areas), _MOST_PIXELS / max(areas), 1))
     return [(max(round(factor * camera.height), 1), max(round(factor * camera.width), 1)) for camera in cameras]
 
 

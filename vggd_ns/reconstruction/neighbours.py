@@ -1,4 +1,4 @@
-"""Choosing the frames of a drive that help another: by distance, so that a car that stands still adds none."""
+"""Selecting a frame's temporal and stereo neighbours: by distance, so that a car that stands still adds none."""
 
 import math
 from bisect import bisect_left, bisect_right

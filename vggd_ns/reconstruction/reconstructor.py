@@ -1,6 +1,7 @@
-"""A trained model at work: calibrated images in, Gaussians out."""
+"""Inference: calibrated images in, Gaussians out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,18 @@ from vggd_ns.runs.model_folder import BUNDLED, ModelConfig, find_model, load_mod
 from vggd_ns.support.devices import choose_device
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.transfers import upload
+
+
+@contextmanager
+def _in_float32_without_gradients() -> Iterator[None]:
+    """Whatever the caller's modes: geometry needs float32, and a GPU's colour fit needs autograd inside."""
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
+        yield
 
 
 class Reconstructor:
@@ -97,6 +110,7 @@ class Reconstructor:
         names = images.names if isinstance(images, Frame) else None
         return scene.gaussians.transformed(scene.rig.rig_to_world).seen_by(viewpoints, names)
 
+    @_in_float32_without_gradients()
     def scene(
         self,
         images: Any,
@@ -160,7 +174,7 @@ class Reconstructor:
             inputs = replace(inputs, depth=arguments.checked_depth(depth, len(singles)))
         return self.scene_of(inputs if points is None else replace(inputs, points=points), budget, part)
 
-    @torch.no_grad()
+    @_in_float32_without_gradients()
     def scene_of(self, inputs: FrameInputs, budget: int = DEFAULT_BUDGET, part: Part = "all") -> Scene:
         """With detail if the inputs hold photos."""
         cameras = [inputs.rig.from_world(camera) for camera in inputs.cameras]
@@ -175,7 +189,7 @@ class Reconstructor:
         """The network's forward pass, in the rig frame."""
         return self.network.infer(inputs.in_rig(inputs.views), pixel_only)
 
-    @torch.no_grad()
+    @_in_float32_without_gradients()
     def rgbd(self, inputs: FrameInputs, predicted: Reconstruction | None = None) -> RgbdFrame:
         """The network's depth, through the depth stages."""
         if self._depth_model is not None and not inputs.depth:

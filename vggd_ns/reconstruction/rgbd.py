@@ -16,7 +16,7 @@ from vggd_ns.reconstruction.maps import dilate, local_range, resize
 from vggd_ns.support.transfers import upload, upload_like
 
 MAX_DEPTH = 250.0
-"""Metres. The network's shell lies behind this."""
+"""Metres. The network's background sphere lies behind this."""
 SKY_DEPTH = 100.0
 """Metres. What lies further counts as sky."""
 EDGE_STEP = 1.5
@@ -24,7 +24,7 @@ EDGE_STEP = 1.5
 from the camera is so steep. It is also how many pixels a move of 1 m opens between two neighbours."""
 
 
-def skyness(disparity: Tensor) -> Tensor:
+def sky_weight(disparity: Tensor) -> Tensor:
     """0 for a surface, rising to 1 for the sky."""
     return (-(0.6 * SKY_DEPTH * disparity).log2()).clamp(0, 1)
 
@@ -96,7 +96,8 @@ class RgbdFrame:
 
     @cached_property
     def focal(self) -> Float[Tensor, "view 1 1"]:
-        return upload_like(self.cameras.focal.mean(1), self.disparity)[:, None, None]
+        """The lesser of the two, since the other is inflated where a photo is stretched to the maps' shape."""
+        return upload_like(self.cameras.focal.amin(1), self.disparity)[:, None, None]
 
     @cached_property
     def points(self) -> Float[Tensor, "view height width 3"]:

@@ -19,5 +19,5 @@ class Scene:
 
     @property
     def gains(self) -> Float[Tensor, "view 3"]:
-        """What a render must be multiplied by to be in each camera's exposure: 1, since `render` applies it."""
+        """Always ones, since `render` applies each camera's exposure."""
         return self.gaussians.colors.new_ones(len(self.cameras), 3)

@@ -14,7 +14,7 @@ from vggd_ns.support.transfers import upload
 _OVERLAP_TOLERANCE = 0.2
 """Two cameras' depths of one surface may differ by this share."""
 _CULLING_STRIDE = 13
-"""A view is culled if it shows none of every so many points."""
+"""Views are culled by testing one point in so many."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +114,7 @@ def centrality(projection: Projection) -> Float[Tensor, "view *batch"]:
 
 
 def _frusta_meet(first: Cameras, second: Cameras) -> Bool[Tensor, "first second"]:
-    """By the cones around them, from one place."""
+    """A bounding-cone test that ignores translation."""
 
     def half_angle(cameras: Cameras) -> Float[Tensor, " view"]:
         sides = cameras.focal.new_tensor([cameras.width, cameras.height])

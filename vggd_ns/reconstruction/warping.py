@@ -57,7 +57,7 @@ def _patches(view: RgbdFrame, camera: Cameras) -> tuple[Patches, Patches, Patche
     pixels = (in_view & (z > NEAR * disparity) & view.valid[0]).flatten().nonzero()[:, 0]
     z = z.take(pixels)
     centres = torch.stack([x.take(pixels), y.take(pixels), disparity.take(pixels) / z])
-    steepest = EDGE_STEP / float(source.focal.mean())
+    steepest = EDGE_STEP / float(source.focal.min())
 
     def tangent(axis: int) -> Patches:
         rise = slope(disparity, axis).take(pixels).clamp(-steepest, steepest)

@@ -22,6 +22,7 @@ class DepthAlignment:
     network_error: float = 0.3
     """Without LiDAR, maps that are this near to the network's depth are taken to be in metres, and stay as they are."""
     max_error: float = 0.5
+    """In any one view."""
 
     def __call__(self, frame: RgbdFrame, evidence: Evidence) -> RgbdFrame:
         if not evidence.inputs.depth:
@@ -45,10 +46,10 @@ class DepthAlignment:
         as_depth = 1 / aligned(values, target, used / target).clamp(min=0.1)
         as_disparity, as_inverse = (aligned(source, 1 / target, used * target) for source in (values, 1 / values))
         candidates = torch.stack([1 / values, as_depth, as_disparity, as_inverse]).clamp(1 / MAX_DEPTH, 10)
-        errors = (candidates * target).log().abs().nan_to_num(1).clamp(max=1).where(used, torch.nan).nanmean((1, 2))
-        errors = errors.nan_to_num(1).tolist()
+        errors = (candidates * target).log().abs().nan_to_num(1).clamp(max=1).where(used, torch.nan).nanmean(2).cpu()
+        worst, errors = errors.nan_to_num(0).amax(1), errors.nanmean(1).nan_to_num(1).tolist()
         best = 0 if evidence.points is None and errors[0] < self.network_error else errors.index(min(errors))
-        if errors[best] > self.max_error:
+        if max(errors[best], worst[best]) > self.max_error:
             raise VggdError(
                 "The given depth fits the scene under no scale and shift. Give each camera its own map, in the "
                 "cameras' order, of depth or disparity, with NaN where it is unknown."

@@ -11,6 +11,8 @@ from vggd_ns.geometry import Cameras, Views
 from vggd_ns.geometry.lidar import visible_returns
 from vggd_ns.reconstruction.inputs import FrameInputs
 
+_MIN_RETURNS = 100
+
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
@@ -31,6 +33,11 @@ class Evidence:
         assert self.points is not None
         depth, indices = visible_returns(self.points, self.cameras)
         return depth, self.points[indices]
+
+    @cached_property
+    def has_lidar_scale(self) -> bool:
+        """Whether enough returns are in view to give the depth its scale."""
+        return self.points is not None and int(self.returns[0].count_nonzero()) >= _MIN_RETURNS
 
     @cached_property
     def stereo_neighbours(self) -> Sequence[Views]:

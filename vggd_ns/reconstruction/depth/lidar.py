@@ -17,7 +17,7 @@ from vggd_ns.reconstruction.depth.nearest import nearest_set_pixel
 from vggd_ns.reconstruction.depth.scale import scaled
 from vggd_ns.reconstruction.ground import ON_GROUND, find_ground
 from vggd_ns.reconstruction.maps import weighted_mode
-from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame, skyness
+from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame, sky_weight
 from vggd_ns.support.transfers import upload_like
 
 Maps = Float[Tensor, "view height width"]
@@ -47,7 +47,7 @@ class LidarCompletion:
     network_cost: float = 7.0
     """Of the network's own hypothesis."""
     relief_distance: float = 70.0
-    """The squared distance at which a hypothesis off the ground keeps half of the network's relief."""
+    """The squared distance at which a hypothesis off the ground keeps half of that difference."""
     mode_width: float = 0.04
     """Hypotheses within about this log depth of each other are averaged."""
     few_returns: int = 50
@@ -64,10 +64,10 @@ class LidarCompletion:
 
         neighbours = self._neighbours(hit)
         hypotheses, costs = self._hypotheses(frame, evidence, predicted, measured, returns, neighbours)
-        costs += self.correction_cost * (hypotheses - _rows(rescaled)).abs_()
+        costs += self.correction_cost * (hypotheses - _flat(rescaled)).abs_()
         network_cost = self.network_cost - 1.2 * (2 * self.few_returns / counts.clamp(min=1)).log1p()
         weights = torch.cat([costs, network_cost.expand_as(costs[:, :1])], dim=1).neg_().softmax(1)
-        completed = weighted_mode(torch.cat([hypotheses, _rows(rescaled)], dim=1), weights, self.mode_width)
+        completed = weighted_mode(torch.cat([hypotheses, _flat(rescaled)], dim=1), weights, self.mode_width)
         completed = torch.where(counts > 0, completed.view_as(rescaled), rescaled)
         return replace(frame, disparity=(-completed).exp().clamp(1 / MAX_DEPTH, 2 / MIN_DEPTH))
 
@@ -101,7 +101,7 @@ class LidarCompletion:
         """Each return's log depth for the pixel, and its cost."""
 
         def difference(maps: Maps) -> Hypotheses:
-            return _at(maps, neighbours).neg_().add_(_rows(maps))
+            return _at(maps, neighbours).neg_().add_(_flat(maps))
 
         device, unit = predicted.device, 0.01 * frame.focal
         rows, columns = (torch.arange(side, device=device) for side in frame.size)
@@ -119,10 +119,10 @@ class LidarCompletion:
             # Along the return's own ray: on the road, half a pixel makes a great difference in depth.
             offset = (1 - heights / camera_heights).clamp(min=0.1).log()
             on_ground = _at((heights < ON_GROUND) & (plane > 1 / MAX_DEPTH) & (offset.abs() < math.log(2)), neighbours)
-            hypotheses = torch.where(on_ground, _at(offset, neighbours).sub_(_rows(plane.log())), hypotheses)
+            hypotheses = torch.where(on_ground, _at(offset, neighbours).sub_(_flat(plane.log())), hypotheses)
             squared = torch.where(on_ground, down.add_(across, alpha=self.anisotropy), squared)
 
-        distance_cost = self.distance_cost + self.sky_cost * _rows(skyness(frame.disparity))
+        distance_cost = self.distance_cost + self.sky_cost * _flat(sky_weight(frame.disparity))
         costs = squared.log1p_().mul_(distance_cost).add_(relief.abs_(), alpha=self.relief_cost)
         components = _principal_components(evidence.features, self.features)
         for guide in torch.cat([self.color_cost / 3 * frame.colors, self.feature_cost * components], dim=1).unbind(1):
@@ -130,7 +130,7 @@ class LidarCompletion:
         return hypotheses, costs
 
 
-def _rows(maps: Tensor) -> Tensor:
+def _flat(maps: Tensor) -> Tensor:
     return maps.reshape(len(maps), 1, -1)
 
 

@@ -43,8 +43,8 @@ class LidarCheck:
     """Returns that are tried, times the number of cameras."""
     least_returns: int = 100
     """In view. Fewer say nothing."""
-    sound_error: float = 0.17
-    sound_drive_error: float = 0.145
+    accept_error: float = 0.17
+    accept_drive_error: float = 0.145
     """A frame with less is not suspected, and nor are several frames with less on average."""
     independent_distance: float = 10.0
     """Metres from which two frames show the network different things."""
@@ -67,26 +67,26 @@ class LidarCheck:
         inputs = frames[0][1].inputs
         given = torch.cat([self._scores(*pair, [torch.eye(4)]) for pair in frames]).nanmean(0)
         error, count, scale, clearance = given.tolist()
-        if scale > self.max_scale and clearance > self.feet_clearance and error < 2 * self.sound_error:
+        if scale > self.max_scale and clearance > self.feet_clearance and error < 2 * self.accept_error:
             raise _refusal(inputs, f"are in feet: they lie {scale:.1f} times as far as the pictures show")
         error = error + self.scale_weight * abs(math.log(scale)) if count >= self.least_returns else 1.0
         places = torch.stack([frame.rig.rig_to_world[:3, 3] for frame, _ in frames])
         span = float((places - places[:, None]).norm(dim=2).max())
         independent = min(len(frames), 1 + int(span / self.independent_distance))
-        if not error > (self.sound_error if independent == 1 else self.sound_drive_error):
+        if not error > (self.accept_error if independent == 1 else self.accept_drive_error):
             return
 
         scores = torch.stack(
             [self._scores(*pair, [pose for _, pose in _corrections(pair[1].inputs)]) for pair in frames]
         )
-        errors, counts, scales, _ = scores.mean(0).T
+        errors, counts, scales, _ = scores.nanmean(0).T
         plausible = (counts >= max(count / 4, self.least_returns)) & (scales.log().abs() < math.log(self.max_scale))
         errors = (errors + self.scale_weight * scales.log().abs()).where(plausible & errors.isfinite(), torch.inf)
-        if errors.min() < (1 - self.margin / math.sqrt(independent)) * error and errors.min() < 2 * self.sound_error:
+        if errors.min() < (1 - self.margin / math.sqrt(independent)) * error and errors.min() < 2 * self.accept_error:
             raise _refusal(inputs, _corrections(inputs)[int(errors.argmin())][0])
 
     def _scores(self, frame: RgbdFrame, evidence: Evidence, poses: Sequence[Pose]) -> Float[Tensor, "pose 4"]:
-        """For the returns moved by each pose: their error, their number in view, their scale, and the road's depth."""
+        """For the returns moved by each pose: their error, their number in view, their scale, and the rig's height."""
         assert evidence.points is not None
         points = evidence.points[:: len(evidence.points) * len(frame) // self.samples + 1]
         matrices = upload_like(torch.stack(list(poses)), points)

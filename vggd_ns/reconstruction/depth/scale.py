@@ -9,13 +9,16 @@ from torch import Tensor
 
 from vggd_ns.reconstruction.depth.evidence import Evidence
 from vggd_ns.reconstruction.depth.stereo import PlaneSweep
-from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame, skyness
+from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame, sky_weight
 from vggd_ns.support.transfers import upload_like
+
+_MAX_LOG_SCALE = math.log(2)
+"""The network is never further off, and a greater factor would put far surfaces behind the sky."""
 
 
 def scaled(frame: RgbdFrame, log_scale: Tensor) -> RgbdFrame:
     """Depth times a factor, which fades out towards the sky."""
-    disparity = frame.disparity * (-log_scale * (1 - skyness(frame.disparity))).exp()
+    disparity = frame.disparity * (-log_scale * (1 - sky_weight(frame.disparity))).exp()
     return replace(frame, disparity=disparity.clamp(min=1 / MAX_DEPTH))
 
 
@@ -28,13 +31,15 @@ class HeightScale:
     road_quantile: float = 0.75
     """Of how far below their camera those rays end. Things stand on the road, and nothing lies under it."""
     noise: float = 0.08
-    """In log scale. The estimate is shrunk by so much, so that it leaves alone a network that is about right."""
+    """In log scale. A soft threshold, which leaves alone a network that is about right."""
+    min_area: float = 0.02
+    """The fraction of all pixels that such rays must make up."""
     least_height: float = 0.3
     """Metres. A pose that puts the cameras lower is not of a point on the road."""
 
     def __call__(self, frame: RgbdFrame, evidence: Evidence) -> RgbdFrame:
         road = evidence.inputs.road_in_rig()
-        if road is None or evidence.points is not None:
+        if road is None or evidence.has_lidar_scale:
             return frame
         heights = road.height(frame.cameras.positions)
         if heights.min() < self.least_height:
@@ -43,14 +48,14 @@ class HeightScale:
         drops = -offsets @ upload_like(road.normal, offsets)
         steep = frame.valid & (drops > self.least_slope * offsets.norm(dim=-1))
         errors = torch.where(steep, drops / upload_like(heights, drops)[:, None, None], torch.nan).log()
-        return scaled(frame, -F.softshrink(errors.nanquantile(self.road_quantile).nan_to_num(), self.noise))
+        error = F.softshrink(errors[:, ::2, ::2].nanquantile(self.road_quantile).nan_to_num(), self.noise)
+        return scaled(frame, -error.clamp(-_MAX_LOG_SCALE, _MAX_LOG_SCALE) * (steep.float().mean() > self.min_area))
 
 
 @dataclass(frozen=True)
 class MotionScale:
     """A sweep over one factor for all depths: the true one warps the stereo neighbours' photos onto the frame's."""
 
-    max_factor: float = 2.5
     steps: int = 12
     """On each side of 1."""
     pixels: int = 6000
@@ -58,10 +63,10 @@ class MotionScale:
     """The share by which the best factor must lower the cost."""
 
     def __call__(self, frame: RgbdFrame, evidence: Evidence) -> RgbdFrame:
-        if not evidence.stereo_neighbours or evidence.points is not None:
+        if not evidence.stereo_neighbours or evidence.has_lidar_scale:
             return frame
         coarse, sweep = frame.downsampled(self.pixels), PlaneSweep(steps=self.steps)
-        logs = torch.linspace(-1, 1, 2 * self.steps + 1, device=frame.disparity.device) * math.log(self.max_factor)
+        logs = torch.linspace(-1, 1, 2 * self.steps + 1, device=frame.disparity.device) * _MAX_LOG_SCALE
         hypotheses = coarse.disparity[:, None] / logs.exp()[:, None, None]
         volumes = [
             sweep.costs(coarse[view], hypotheses[view], evidence.stereo_neighbours) for view in range(len(frame))

@@ -57,7 +57,7 @@ def initial_frame(inputs: FrameInputs, predicted: Reconstruction) -> tuple[RgbdF
     seen = views.to(device)
     maps = [1 / pixel_depth(predicted, views.cameras), seen.images, seen.valid(), predicted.features]
     disparity, colors, valid, features = (resampled(values, views.cameras, cameras) for values in maps)
-    valid = valid > 0.5
+    valid = valid > 0.99
     if views.masks is not None:
         if not valid.any():
             raise VggdError("The masks hide every pixel. They must be false on the car's body, and true on the scene.")

@@ -36,7 +36,7 @@ class PlaneSweep:
     step_cost: float = 0.0003
     """The prior against leaving the present depth."""
     lidar_radius: float = 0.063
-    """Radians from the nearest return, at which that prior doubles. It grows with the inverse square."""
+    """Radians. The prior is multiplied by 1 + (this / the distance to the nearest return) squared."""
     temperature: float = 0.002
     """Of the soft argmin."""
     uniqueness: float = 0.2

@@ -26,7 +26,7 @@ from vggd_ns.support.transfers import upload_like
 DEFAULT_BUDGET = 2_000_000
 _BUDGETS = (20_000, 50_000_000)
 _SENSOR_ROWS = 720
-"""A photo this high is a sensor's own. Its outermost rows are often dark, and would hang in the sky as a line."""
+"""A photo this high is taken to be uncropped. Its outermost rows are often dark, and would draw a line in the sky."""
 
 
 def check_budget(budget: int) -> None:
@@ -51,7 +51,7 @@ class Detail:
     cell_scale: float = 0.6
     """Of a larger cell's, in its sides."""
     far_side_change: float = 0.05
-    """If the far side of an edge made up for the near side's blur, a move would leave a bright outline on it."""
+    """The most that a colour may change on the background side of an edge. More would leave a halo after a move."""
     iterations: tuple[int, int] = (4, 6)
     pixel_iterations: int = 40_000_000
     """The colour fit takes so many pixels times iterations, within the bounds of `iterations`."""

@@ -14,7 +14,7 @@ from vggd_ns.reconstruction.depth.stages import pixel_depth, resampled
 from vggd_ns.reconstruction.frame.colors import fitted_colors
 from vggd_ns.reconstruction.inputs import FrameInputs
 from vggd_ns.reconstruction.rgbd import RgbdFrame
-from vggd_ns.support.transfers import upload_like
+from vggd_ns.support.transfers import upload, upload_like
 
 _BLUR = 0.3
 """Square pixels that the renderer adds to every Gaussian. The network has learned to count on them."""
@@ -31,6 +31,7 @@ def network_gaussians(
     depth = pixel_depth(predicted, cameras)
     if frame is not None:
         ratios = 1 / (resampled(frame.disparity, frame.cameras, cameras) * depth)
+        ratios = ratios.where(upload(inputs.views.valid(), depth.device), 1)
         predicted, depth = _moved_along_rays(predicted, cameras, ratios), depth * ratios
     predicted = _without_gaps(predicted, cameras, depth)
     if frame is not None:

@@ -16,7 +16,7 @@ Vectors = Float[Tensor, "gaussian 3"]
 GAPLESS_SCALE = 0.8
 """A scale, in grid steps, at which neighbours let less than 1% of the light through."""
 OPAQUE = 0.985
-"""Renderers leave out a Gaussian that would use up a pixel's light. With 1 that darkens pixels by up to a tenth."""
+"""Renderers skip a Gaussian that takes transmittance under their threshold. With 1 that darkens pixels by a tenth."""
 _THICKNESS = 0.3
 """Of the shorter side."""
 _MAX_STRETCH = 0.2

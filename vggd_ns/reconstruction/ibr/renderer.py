@@ -76,7 +76,7 @@ class ImageBasedRenderer:
         inpainted = push_pull(blend.colors, erode(seen, 1) + 1e-4 * seen, ALONG_ROWS)
         rgb = torch.where(unseen, resize(inpainted, camera.size), rgb)
 
-        # Antialias the edges that the move has cut anew.
+        # Antialias the new occlusion boundaries.
         parallax = float((reference.cameras.positions - camera.positions).norm() * camera.focal.mean())
         step = local_range(disparity)
         cut = (step * parallax > self.edge_parallax) & (step > self.edge_share * disparity + self.tolerance.floor)
