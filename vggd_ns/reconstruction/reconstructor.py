@@ -1,7 +1,7 @@
 """Inference: calibrated images in, Gaussians out."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,12 +33,11 @@ from vggd_ns.support.transfers import upload
 @contextmanager
 def _in_float32_without_gradients() -> Iterator[None]:
     """Whatever the caller's modes: geometry needs float32, and a GPU's colour fit needs autograd inside."""
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.autocast("cuda", enabled=False),
-    ):
+    with ExitStack() as modes:
+        if torch.is_inference_mode_enabled():
+            modes.enter_context(torch.inference_mode(False))
+        for mode in (torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False)):
+            modes.enter_context(mode)
         yield
 
 
