@@ -103,7 +103,7 @@ def test_a_limit_on_file_size_is_a_plain_error(tiny_run, street, tmp_path, monke
     def too_large(*_):
         raise OSError(errno.EFBIG, "File too large")
 
-    monkeypatch.setattr("shutil.copyfile", too_large)
+    monkeypatch.setattr("vggd_ns.export.handoff.read_bytes", too_large)
     with pytest.raises(SystemExit, match="File too large"):
         vggd("export", "--model", tiny_run, "--data", street, "--output", tmp_path, "--cameras", "CAM_FRONT")
 
