@@ -1,6 +1,5 @@
 """One reconstructed frame to files."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from vggd_ns.data.frames import Frame
@@ -14,17 +13,10 @@ def write_scene(scene: Scene, frame: Frame, folder: Path, rig_frame: bool, title
     """Write scene.ply, scene.spz, scene.html, preview.png and flythrough.mp4. Returns the Gaussians of the PLY."""
     gaussians = scene.gaussians[scene.gaussians.can_show()]
     saved = gaussians.in_viewer_axes() if rig_frame else gaussians.transformed(scene.rig.rig_to_world)
-
-    def write_preview() -> None:
-        photos = frame.reduced(TILE_SIDES[1]).images
-        sheets.save(preview_sheet(gaussians, scene.cameras, frame.names, photos), folder / "preview.png")
-
-    # Compressing keeps only one core busy, so the PLY and the preview are written meanwhile.
-    with ThreadPoolExecutor(1) as pool:
-        beside = [pool.submit(saved.save, folder / "scene.ply"), pool.submit(write_preview)]
-        gaussians.in_viewer_axes().save(folder / "scene.spz")
-        gaussians.save(folder / "scene.html", scene.cameras, frame.names, title)
-        for job in beside:
-            job.result()
+    saved.save(folder / "scene.ply")
+    gaussians.save(folder / "scene.html", scene.cameras, frame.names, title)
+    gaussians.in_viewer_axes().save(folder / "scene.spz")
+    photos = frame.reduced(TILE_SIDES[1]).images
+    sheets.save(preview_sheet(gaussians, scene.cameras, frame.names, photos), folder / "preview.png")
     write_fly_through(gaussians, scene.cameras, folder / "flythrough.mp4")
     return saved

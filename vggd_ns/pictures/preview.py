@@ -67,6 +67,7 @@ def preview_sheet(
         caption = f"{name}: the photo, from 1 m to the left, from 1.5 m ahead, and depth from 2 m (red) to 200 m (blue)"
         rows.append((caption, np.hstack([to_pixels(tile)[0] for tile in maps])))
 
+    gaussians = gaussians.baked()  # These two look every way at once, so no one exposure fits them.
     width = max(row.shape[1] for _, row in rows)
     low = (gaussians.means[:, 2] < 1) & (gaussians.means.norm(dim=1) < 100)  # Treetops and the sky would hide the road.
     above = to_pixels(render(gaussians[low], birds_eye(width // 4)).rgb)[0]
