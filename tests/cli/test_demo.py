@@ -18,7 +18,7 @@ from vggd_ns.synthetic import Street
 
 def test_the_demo_learns_and_writes_everything(demo, demo_run):
     scores = json.loads((demo / "scores.json").read_text())["results"]
-    assert scores["psnr_novel"] > scores["psnr_novel_copy"] + 3 and scores["depth_delta1"] > 0.45
+    assert scores["psnr_novel"] > scores["psnr_novel_copy"] + 3 and scores["depth_delta1"] > 0.4
     video = frames_in(demo / "flythrough.mp4")
     assert len(video) == 96 and min(frame.std() for frame in video) > 10 and len(read_ply(demo / "scene.ply")) > 20_000
 

@@ -30,7 +30,7 @@ class OutlineConfig:
     """Of a step in or out."""
     min_support: float = 0.45
     """The share of a region's outline that must lie on still edges."""
-    min_area: float = 0.004
+    min_area: float = 0.015
     """As a share of the image."""
 
 
