@@ -26,7 +26,7 @@ def main() -> None:
         for detail in (False, True):
             gaussians = reconstructor(frame, detail=detail)
             front = frame.cameras[0] if detail else frame.cameras[0].resized(*reconstructor.working_size(frame.cameras))
-            truth = render(gaussians, front).rgb.clamp(0, 1)
+            truth = render(gaussians.baked(), front).rgb.clamp(0, 1)
             for suffix in ("ply", "spz", "html"):
                 path = Path(args.keep or temporary) / f"{'detail' if detail else 'plain'}.{suffix}"
                 started = time.process_time()
