@@ -161,8 +161,9 @@ def test_a_camera_is_kept_over_the_last_frame_and_a_second_browser(launched, ser
     page.enter("Frame", 8)
     page.camera_is("CAM_BACK-next")
 
-    page.drag(60)
-    page.camera_is("(free)")
+    # Software WebGL on a busy machine can miss a drag, or take it before the camera has arrived.
+    page.settled()
+    wait_for(lambda: page.drag(60) or page.control("Camera").input_value() == "(free)", "a drag to free the camera")
     roamed = page.settled()
     with opened(launched, served[0]) as second:
         second.shows("an input view")
