@@ -1,5 +1,6 @@
 """The flags that say how to read a dataset, in every command that takes `--data`."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import tyro
 
 from vggd_ns.data.config import DataConfig
+from vggd_ns.support.errors import VggdError
 
 if TYPE_CHECKING:
     from vggd_ns.data.drives import Drives
@@ -62,3 +64,16 @@ class DataFlags(SourceFlags):
 
 
 NO_FLAGS = DataFlags()
+
+
+def parse_frames(text: str | None) -> slice:
+    """`--frames A:B`, for `Drive.part`: from frame A up to, but without, frame B. Either may be left out."""
+    if text is None:
+        return slice(None)
+    ends = re.fullmatch(r"([0-9]*):([0-9]*)", text.strip())
+    if ends is None:
+        raise VggdError(f"--frames takes A:B, such as 30:80, 30: or :80, or a lone : for all. It was given {text!r}.")
+    start, stop = (int(end) if end else None for end in ends.groups())
+    if stop is not None and stop <= (start or 0):
+        raise VggdError(f"--frames {text} holds no frame. A:B is from frame A up to, but without, frame B.")
+    return slice(start, stop)

@@ -18,7 +18,7 @@ from vggd_ns.data.records import Box, Shot, Sweep, raised
 from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.sensors.masks import read_mask
-from vggd_ns.data.timing import Times
+from vggd_ns.data.timing import Times, odometer
 from vggd_ns.geometry import Cameras, RigFrame, Views
 from vggd_ns.geometry.plausibility import check_mountings, check_rig, check_way_up
 from vggd_ns.geometry.resizing import rig_aspect
@@ -26,6 +26,7 @@ from vggd_ns.geometry.rig import Direction
 from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.geometry.sizes import size_for
 from vggd_ns.support.console import say
+from vggd_ns.support.errors import VggdError
 
 _STRAIGHT_AHEAD = np.radians(5)
 _LEVEL = np.radians(2)
@@ -216,6 +217,8 @@ class Drive(Sequence[Frame]):
     """Where the dataset's poses have none: the car's, from its pitch. `open_drives` has added them."""
     calibration: str = ""
     """The same for drives whose cameras have the same intrinsics and mountings."""
+    start: int = 0
+    """Of a part of a drive: its first frame's number in the whole."""
 
     def __len__(self) -> int:
         return len(self.times)
@@ -231,6 +234,28 @@ class Drive(Sequence[Frame]):
         if not -len(self) <= index < len(self):
             raise IndexError(f"{self.name} has the frames 0 to {len(self) - 1}, not {index}.")
         return self.frame(numbers[index])
+
+    def part(self, frames: slice) -> "Drive":
+        """Consecutive frames as a drive of their own, numbered from 0. A stop beyond the end is the end."""
+        numbers = range(len(self))[frames]
+        if numbers.step != 1:
+            raise VggdError("A part of a drive has consecutive frames. Leave out the step.")
+        if not numbers:
+            raise VggdError(f"{self.name} has the frames 0 to {len(self) - 1}. Give --frames within them.")
+        if len(numbers) == len(self):
+            return self
+        times, positions = self.times[frames], self.positions[frames]
+        return replace(
+            self,
+            times=times,
+            positions=positions,
+            keys=[key - numbers.start for key in self.keys if key in numbers],
+            left_out=0,
+            segment=DriveSegment.of(self.name, self.segment.identity, times, odometer(positions)),
+            frame=lambda number: self.frame(numbers[number]),
+            heights=None if self.heights is None else self.heights[frames],
+            start=self.start + numbers.start,
+        )
 
     @property
     def rate(self) -> float:
