@@ -2,5 +2,6 @@
 
 from vggd_ns.synthetic.drive import Street, write_streets
 from vggd_ns.synthetic.rigs import SyntheticSample
+from vggd_ns.synthetic.traffic import TrafficStreet
 
-__all__ = ["Street", "SyntheticSample", "write_streets"]
+__all__ = ["Street", "SyntheticSample", "TrafficStreet", "write_streets"]

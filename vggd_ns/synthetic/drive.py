@@ -23,7 +23,7 @@ from vggd_ns.synthetic.raycast import World
 
 RATE = 12
 _KEY_EVERY = 6
-_LIDAR_RANGE = 80.0
+LIDAR_RANGE = 80.0
 _MOUNTS = (  # forward, left, yaw, focal length over image width, seconds before the LiDAR's time
     (1.70, 0.0, 0, 0.79, 0.035),
     (1.55, -0.5, -55, 0.79, 0.027),
@@ -43,8 +43,16 @@ class Street:
         self._phase = random.uniform(0, 6)
         looks = Random(random.random())
         self._to_map = motion(*random.uniform(300, 1500, 2), yaw=random.uniform(0, 360))
-        self._world = World(Layout(looks, "town", clear=45, plain=True), Light.random(looks, fair=True))
+        self._layout = self._lay_out(looks)
+        self._light = Light.random(looks, fair=True)
+        self._world = World(self._layout, self._light)
         self._start = 1.6e9 + 1000 * seed
+
+    def _lay_out(self, looks: Random) -> Layout:
+        return Layout(looks, "town", clear=45, plain=True)
+
+    def _world_at(self, time: float) -> World:
+        return self._world
 
     def ego_pose(self, time: float) -> Float[Tensor, "4 4"]:
         """The car weaves gently in its lane. `time` is in seconds from the drive's start."""
@@ -54,7 +62,10 @@ class Street:
 
     def see(self, camera: Cameras) -> tuple[UInt8[np.ndarray, "height width 3"], Float[np.ndarray, "height width"]]:
         """What one camera in map coordinates sees, and its exact depth, which is infinite for the sky."""
-        radiance, depth = self._world.expose(camera.transformed(invert(self._to_map)))
+        return self._see(self._world, camera)
+
+    def _see(self, world: World, camera: Cameras) -> tuple[UInt8[np.ndarray, "h w 3"], Float[np.ndarray, "h w"]]:
+        radiance, depth = world.expose(camera.transformed(invert(self._to_map)))
         return (255 * Film().develop(radiance)).round().astype(np.uint8), depth
 
     def poles_and_signs(self, camera: Cameras) -> Bool[np.ndarray, "height width"]:
@@ -70,14 +81,15 @@ class Street:
             ego = self.ego_pose(time - early)
             intrinsics = [[focal * width, 0, 0.51 * width], [0, focal * width, 0.545 * height], [0, 0, 1]]
             camera = Cameras(intrinsics, ego @ motion(forward, left, 1.52, yaw) @ FACING_FORWARD, height, width)
-            photos.append(Photo(channel, self.see(camera)[0], camera, self._start + time - early, ego))
+            image = self._see(self._world_at(time - early), camera)[0]
+            photos.append(Photo(channel, image, camera, self._start + time - early, ego))
 
         ego = self.ego_pose(time)
         pose = ego @ motion(0.94, 0, 1.84, yaw=-90)
         azimuth, rise = np.meshgrid(np.radians(np.arange(0, 360, 0.5)), np.radians(np.linspace(-30.67, 10.67, 32)))
         rays = np.stack([np.cos(rise) * np.cos(azimuth), np.cos(rise) * np.sin(azimuth), np.sin(rise)], axis=-1)
-        distances = self._world.cast((invert(self._to_map) @ pose).numpy(), rays)[1]
-        near = distances < _LIDAR_RANGE
+        distances = self._world_at(time).cast((invert(self._to_map) @ pose).numpy(), rays)[1]
+        near = distances < LIDAR_RANGE
         return photos, Cloud(rays[near] * distances[near, None], pose, self._start + time, ego)
 
 

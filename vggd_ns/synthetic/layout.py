@@ -26,10 +26,16 @@ _HEAVY_SHARES = (0.05, 0.15, 0.3, 0.6)
 
 
 class Layout(Plan):
-    """The ego lane is free of traffic from just behind the origin to `clear` metres ahead."""
+    """The ego lane is free of traffic from just behind the origin to `clear` metres ahead.
 
-    def __init__(self, random: Random, kind: Kind, clear: float, plain: bool = False) -> None:
+    A plain street can go on for `extra` metres more.
+    """
+
+    def __init__(self, random: Random, kind: Kind, clear: float, plain: bool = False, extra: float = 0.0) -> None:
         super().__init__(random, kind, plain)
+        self._extra = extra
+        self._end = _END + extra
+        self.profile[-1, 0] += extra
         self._glass_share = 0 if plain else random.choice(_GLASS_SHARES)
         self._traffic(clear)
         for side in (1, -1):
@@ -89,7 +95,7 @@ class Layout(Plan):
         if shoulder > 2:
             taken = between(0.1, 1)
             turn = self._random.choice([0, math.pi])
-            for x in self._steps(-70, 100, 5.3, 6.8):
+            for x in self._steps(-70, 100 + self._extra, 5.3, 6.8):
                 if chance(taken):
                     site = self._beside(side, x, between(-1.1, -0.8), turn + between(-0.04, 0.04))
                     build.vehicle(site, *build.choose_vehicle(large=False))
@@ -97,17 +103,17 @@ class Layout(Plan):
             self._barrier(side)
         elif chance(0.5):
             height, setback, gap = between(5, 14), between(0.8, 3), between(7, 25)
-            for x in self._steps(_START, _END, gap, 1.5 * gap):
+            for x in self._steps(_START, self._end, gap, 1.5 * gap):
                 build.tree(self._beside(side, x, setback), height * between(0.75, 1.25))
-        for x in self._steps(-80, 120, 3, 28 if self._built_up else 90):
+        for x in self._steps(-80, 120 + self._extra, 3, 28 if self._built_up else 90):
             with build.solids.poles_and_signs():
                 build.post(self._beside(side, x, between(0.4, 1.2)), reach=-3.5)
         if self._built_up:
-            for x in self._steps(-40, 60, 1, self._random.choice([10, 40, 120])):
+            for x in self._steps(-40, 60 + self._extra, 1, self._random.choice([10, 40, 120])):
                 cycling = chance(0.15)
                 turn = 0 if cycling else between(0, 2 * math.pi)
                 build.person(self._beside(side, x, between(0.2, road.pavement + 0.2), turn), cycling)
-            for x in self._steps(-50, 70, 2, 35):
+            for x in self._steps(-50, 70 + self._extra, 2, 35):
                 build.clutter(self._beside(side, x, between(0.8, road.pavement + 2)))
         if chance(0.3):
             self._wires(side)
@@ -115,7 +121,7 @@ class Layout(Plan):
     def _barrier(self, side: int) -> None:
         color = self._build.grey(0.5, 0.75)
         solid = self._chance(0.35)
-        for site, length in self._pieces(side, _START, _END, 0.5):
+        for site, length in self._pieces(side, _START, self._end, 0.5):
             if solid:
                 self._build.put(site, s.BOX, s.PLAIN, (0, 0, 0.4), (length, 0.4, 1), color)
             else:
@@ -126,7 +132,7 @@ class Layout(Plan):
         height = self._between(7, 10)
         wood = self._build.color((0.06, 0.1), (0.1, 0.4), (0.2, 0.5))
         previous = None
-        for x in self._steps(-70, 110, 22, 35):
+        for x in self._steps(-70, 110 + self._extra, 22, 35):
             site = self._beside(side, x, 1)
             with self._build.solids.poles_and_signs():
                 self._build.rod(site.at(0, 0, -0.3), site.at(0, 0, height + 0.6), 0.3, wood)
@@ -159,7 +165,7 @@ class Layout(Plan):
         road = self.road
         chances = _PLOTS[self._kind]
         gap = (road.crossing - road.crossing_width / 2 - 2, road.crossing + road.crossing_width / 2 + 2)
-        stretches = [(_START, gap[0]), (gap[1], _END)] if gap[1] < _END else [(_START, _END)]
+        stretches = [(_START, gap[0]), (gap[1], self._end)] if gap[1] < self._end else [(_START, self._end)]
         for x, last in stretches:
             while x < last - 6:
                 end = min(x + self._between(20, 80), last)
@@ -241,7 +247,7 @@ class Layout(Plan):
         taken = self._between(0.2, 0.9)
         rows = self._random.randint(1, 3)
         for row in range(rows):
-            for x in self._steps(max(start, -60), min(end, 90), 2.6, 2.9):
+            for x in self._steps(max(start, -60), min(end, 90 + self._extra), 2.6, 2.9):
                 if self._chance(taken):
                     site = self._beside(side, x, edge + 2.8 + 9 * row, self._random.choice([-1, 1]) * math.pi / 2)
                     build.vehicle(site, *build.choose_vehicle(large=False))
@@ -289,6 +295,11 @@ class Layout(Plan):
             height = 25 + tallest * random.random() * math.exp(-8 * off_centre**2)
             structures.tower(self._build, Site(x, y, self.site(x, 0).z, self._between(0, 0.5)), height)
 
+    def _around(self, angle: float, reach: float) -> tuple[float, float]:
+        """A place on a circle whose front half lies around the street's far end."""
+        x = reach * math.cos(angle)
+        return x + self._extra * (x > 0), reach * math.sin(angle)
+
     def _skyline(self) -> None:
         """Trees, blocks and hills all around, beyond the plots."""
         build, between = self._build, self._between
@@ -297,7 +308,7 @@ class Layout(Plan):
         for _ in range(self._random.randint(40, 110)):
             angle = between(0, 2 * math.pi)
             reach = nearest * between(1, 2.2)
-            site = self.site(reach * math.cos(angle), reach * math.sin(angle), between(0, 3))
+            site = self.site(*self._around(angle, reach), between(0, 3))
             if self._built_up and self._chance(0.55):
                 height = between(20, 70) if towers and self._chance(0.3) else between(6, 20)
                 self._block(site, between(15, 40), between(12, 20), height, roofed=False, shops=False)
@@ -308,5 +319,5 @@ class Layout(Plan):
         for _ in range(self._random.choice([0, 0, 3, 8])):
             angle = between(0, 2 * math.pi)
             reach = between(650, 1000)
-            site = Site(reach * math.cos(angle), reach * math.sin(angle), 0, angle)
+            site = Site(*self._around(angle, reach), 0, angle)
             build.put(site, s.ELLIPSOID, s.TURF, (0, 0, -20), (500, between(600, 1400), between(90, 300)), (0, 0, 0))

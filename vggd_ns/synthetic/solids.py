@@ -40,6 +40,9 @@ class Solids:
         self._rows: list[tuple[float, ...]] = []
         self._poles_and_signs: list[int] = []
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
     @contextmanager
     def poles_and_signs(self) -> Iterator[None]:
         """Label the solids that are added meanwhile."""
@@ -63,17 +66,28 @@ class Solids:
 
     def packed(self) -> tuple[np.ndarray, np.ndarray]:
         """The solids, in the order of their tree, and its nodes."""
+        solids = self.records()
+        order, nodes = tree_of(solids)
+        return solids[order], nodes
+
+    def records(self) -> np.ndarray:
+        """The solids, in the order in which they were added."""
         shape, material, centre, size, color, turn, style = np.split(np.array(self._rows), [1, 2, 5, 8, 11, 14], axis=1)
         solids = np.zeros(len(self._rows), SOLID)
         solids["shape"], solids["material"] = shape[:, 0], material[:, 0]
         solids["centre"], solids["half"], solids["axes"] = centre, size / 2, _axes(*turn.T)
         solids["color"], solids["style"] = color, style
         solids["pole_or_sign"][self._poles_and_signs] = 1
-        reach = np.einsum("nij,ni->nj", np.abs(solids["axes"]), solids["half"])
-        nodes = np.zeros(2 * len(solids), NODE)
-        order = np.arange(len(solids))
-        _grow_tree(centre - reach, centre + reach, nodes, order)
-        return solids[order], nodes
+        return solids
+
+
+def tree_of(solids: np.ndarray) -> tuple[Int64[np.ndarray, " solid"], np.ndarray]:
+    """The order in which the tree's leaves hold the solids, and its nodes."""
+    reach = np.einsum("nij,ni->nj", np.abs(solids["axes"]), solids["half"])
+    nodes = np.zeros(2 * len(solids), NODE)
+    order = np.arange(len(solids))
+    _grow_tree(solids["centre"] - reach, solids["centre"] + reach, nodes, order)
+    return order, nodes
 
 
 def _axes(yaw: np.ndarray, pitch: np.ndarray, roll: np.ndarray) -> Float64[np.ndarray, "solid 3 3"]:

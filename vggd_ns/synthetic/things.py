@@ -44,6 +44,15 @@ class Site:
         return Site(*self.at(forward, left, 0), self.yaw, self.pitch)
 
 
+@dataclass(frozen=True)
+class Vehicle:
+    site: Site
+    size: Vector
+    """The length, width and height of its body."""
+    solids: range
+    """Their numbers, in the order in which solids were added."""
+
+
 class Builder:
     """Adds random things to `solids`."""
 
@@ -51,6 +60,7 @@ class Builder:
         self.random = random
         self.between = random.uniform
         self.solids = s.Solids()
+        self.vehicles: list[Vehicle] = []
         self._autumn = random.choice([0.03, 0.03, 0.15, 0.6])
         self._bare = random.choice([0.02, 0.02, 0.02, 0.1, 0.6])
 
@@ -103,6 +113,7 @@ class Builder:
         width, height, belt, rear, front, rear_rake, front_rake = _VEHICLES[kind][2:]
         height = height * self.between(0.96, 1.06)
         half = length / 2
+        first = len(self.solids)
         paint = self.random.choice([self.grey(0.08, 0.25), self.grey(0.1, 0.6), self.grey(0.6, 0.95), self.bright()])
         glazed_from = 0.1 * half if kind == "van" and self.chance(0.6) else -length
         style = (belt, rear * half, front * half, rear_rake * self.between(0.8, 1.2), front_rake, glazed_from)
@@ -119,6 +130,7 @@ class Builder:
         if kind == "lorry":
             material, color = (s.SIGN, self.bright()) if self.chance(0.3) else (s.PLAIN, self.grey(0.6, 0.95))
             self.put(site, s.BOX, material, (-0.28 * half, 0, 2.25), (0.73 * length, 2.5, 2.5), color)
+        self.vehicles.append(Vehicle(site, (length, width, height), range(first, len(self.solids))))
 
     def person(self, site: Site, cycling: bool = False) -> None:
         tall, stride = self.between(0.9, 1.08), self.between(0, 0.35)
