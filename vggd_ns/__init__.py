@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vggd_ns.data.drives import open_drives
     from vggd_ns.geometry import Cameras, Gaussians
+    from vggd_ns.reconstruction.drive.actor import Actor
+    from vggd_ns.reconstruction.drive.scene import DriveScene
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import render
     from vggd_ns.support.errors import VggdError
 
-__all__ = ["Cameras", "Gaussians", "Reconstructor", "VggdError", "open_drives", "render"]
+__all__ = ["Actor", "Cameras", "DriveScene", "Gaussians", "Reconstructor", "VggdError", "open_drives", "render"]
 
 _MODULES = {
+    "Actor": "reconstruction.drive.actor",
     "Cameras": "geometry",
+    "DriveScene": "reconstruction.drive.scene",
     "Gaussians": "geometry",
     "Reconstructor": "reconstruction.reconstructor",
     "VggdError": "support.errors",

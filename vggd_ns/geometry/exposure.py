@@ -42,18 +42,31 @@ class Exposure:
     def transformed(self, old_to_new: Float[Tensor, "4 4"]) -> "Exposure":
         return Exposure(self.cameras.transformed(old_to_new), self.gains)
 
-    def gains_for(self, cameras: Cameras) -> Float[Tensor, "view 3"]:
-        """A recorded camera gets its own gain, and a view between several a smooth blend of theirs."""
+    def weights_for(self, cameras: Cameras) -> Float[Tensor, "view recorded"]:
+        """A recorded camera gets its own weight alone, and a view between several a smooth blend."""
         views = view_coordinates(cameras)
         recorded = upload_like(view_coordinates(self.cameras), views)
-        return self._interpolated((views[:, None] - recorded).square().sum(-1)).float()
+        return _inverse_distance_weights((views[:, None] - recorded).square().sum(-1))
+
+    def gains_for(self, cameras: Cameras) -> Float[Tensor, "view 3"]:
+        return self._interpolated(self.weights_for(cameras)).float()
+
+    def at(self, cameras: Sequence[Cameras]) -> "Exposure":
+        """The gains of these cameras alone."""
+        return Exposure.of(cameras, torch.cat([self.gains_for(camera) for camera in cameras]))
 
     def gains_towards(self, offsets: Float[Tensor, "point 3"]) -> Float[Tensor, "point 3"]:
         """The gain of a view from the rig's middle along each offset."""
         directions = upload_like(self.cameras.rotations[:, :, 2], offsets)
-        return self._interpolated((2 - 2 * F.normalize(offsets, dim=1) @ directions.T).relu())
+        return self._interpolated(
+            _inverse_distance_weights((2 - 2 * F.normalize(offsets, dim=1) @ directions.T).relu())
+        )
 
-    def _interpolated(self, squared_distances: Float[Tensor, "query view"]) -> Float[Tensor, "query 3"]:
-        """Inverse distance weighting of the log gains, with a power of 4, which is flat around each camera."""
-        weights = (squared_distances + 1e-6).pow(-2)
-        return (weights @ upload_like(self.gains.log(), weights) / weights.sum(1, keepdim=True)).exp()
+    def _interpolated(self, weights: Float[Tensor, "query view"]) -> Float[Tensor, "query 3"]:
+        return (weights @ upload_like(self.gains.log(), weights)).exp()
+
+
+def _inverse_distance_weights(squared_distances: Float[Tensor, "query view"]) -> Float[Tensor, "query view"]:
+    """With a power of 4, which is flat around each camera."""
+    weights = (squared_distances + 1e-6).pow(-2)
+    return weights / weights.sum(1, keepdim=True)

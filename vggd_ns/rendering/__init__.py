@@ -16,7 +16,7 @@ from vggd_ns.rendering.cuda.rasterise import rasterise_cuda, require_gsplat
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.transfers import upload_like
 
-__all__ = ["Render", "render", "require_gsplat"]
+__all__ = ["Render", "joined_cameras", "render", "require_gsplat"]
 
 NEAR = 0.2
 """Metres. The benchmark's renderer drops whatever is nearer."""
@@ -57,9 +57,7 @@ def render(gaussians: Gaussians, cameras: Cameras | Sequence[Cameras]) -> Render
 
     Differentiable in the Gaussians, and safe to call from any thread.
     """
-    cameras = _joined(cameras)
-    if len(cameras) * cameras.height * cameras.width > MAX_PIXELS:
-        raise VggdError(f"{cameras} are over the limit of {MAX_PIXELS:,} pixels a call. Render fewer at a time.")
+    cameras = joined_cameras(cameras)
     drawn = _rasterise(gaussians, cameras)
     if gaussians.exposure is None:
         return drawn
@@ -67,17 +65,20 @@ def render(gaussians: Gaussians, cameras: Cameras | Sequence[Cameras]) -> Render
     return replace(drawn, rgb=drawn.rgb * gains[..., None, None])
 
 
-def _joined(cameras: Cameras | Sequence[Cameras]) -> Cameras:
-    if isinstance(cameras, Cameras):
-        return cameras
-    if not isinstance(cameras, Sequence) or not cameras or not all(isinstance(item, Cameras) for item in cameras):
+def joined_cameras(cameras: Cameras | Sequence[Cameras]) -> Cameras:
+    """A caller's cameras as one batch that a render can hold."""
+    parts = [cameras] if isinstance(cameras, Cameras) else cameras
+    if not isinstance(parts, Sequence) or not parts or not all(isinstance(item, Cameras) for item in parts):
         raise VggdError("`cameras` must be a vggd_ns.Cameras, or a list of one or more.")
-    if len(sizes := {camera.size for camera in cameras}) > 1:
+    if len(sizes := {camera.size for camera in parts}) > 1:
         raise VggdError(
             f"The cameras have the sizes {sorted(sizes)}, and a render holds one. "
             "Render each by itself, or give them one size with `resized`."
         )
-    return Cameras.cat(cameras)
+    cameras = parts[0] if len(parts) == 1 else Cameras.cat(parts)
+    if len(cameras) * cameras.height * cameras.width > MAX_PIXELS:
+        raise VggdError(f"{cameras} are over the limit of {MAX_PIXELS:,} pixels a call. Render fewer at a time.")
+    return cameras
 
 
 def _rasterise(gaussians: Gaussians, cameras: Cameras) -> Render:

@@ -1,0 +1,45 @@
+"""A boxed object of a drive: Gaussians in its box's frame, and its track."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxtyping import Float64
+from torch import Tensor
+
+from vggd_ns.reconstruction.drive.node import Node
+from vggd_ns.reconstruction.drive.track import Track
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Actor(Node):
+    """Its Gaussians lie around the box's middle, with x along its length and z up."""
+
+    category: str
+    size: tuple[float, float, float]
+    """Length, width and height, in metres."""
+    track: Track
+
+    @property
+    def moves(self) -> bool:
+        return len(self.track.times) > 1
+
+    def pose(self, time: float) -> Float64[Tensor, "4 4"]:
+        """From the box to the world. Before and after its track, the nearest pose."""
+        return self.track.pose(time)
+
+    def save(self, path: str | Path, exact: bool = False) -> None:
+        from vggd_ns.reconstruction.drive.storage import save_actor
+
+        save_actor(self, Path(path), exact)
+
+    @staticmethod
+    def load(path: str | Path) -> "Actor":
+        """Onto the CPU."""
+        from vggd_ns.reconstruction.drive.storage import load_actor
+
+        return load_actor(Path(path))
+
+    def __repr__(self) -> str:
+        size = " x ".join(f"{side:.1f}" for side in self.size)
+        state = "moving" if self.moves else "parked"
+        return f"Actor({self.category}, {size} m, {state}, {len(self.gaussians):,} Gaussians)"

@@ -1,0 +1,48 @@
+"""What a drive's scene remembers of the recording: the car's path and its sensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float64
+from torch import Tensor
+
+from vggd_ns.data.frames import Frame
+from vggd_ns.geometry import Cameras
+from vggd_ns.geometry.rotations import invert
+from vggd_ns.reconstruction.drive.track import Track
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    path: Track
+    """The car's pose at each frame's time, with x forward and z up."""
+    on_road: bool
+    """Whether the path lies on the road. Where the data has no pose of the car, it is that of the cameras' middle."""
+    names: tuple[str, ...]
+    rig: tuple[Cameras, ...]
+    """Each camera in the car's frame, at its photos' size."""
+    lidar_to_ego: Float64[Tensor, "4 4"] | None
+
+    @staticmethod
+    def of(frames: Sequence[Frame]) -> "Recording":
+        times = torch.tensor([frame.time for frame in frames], dtype=torch.float64)
+        poses = torch.stack([car_pose(frame) for frame in frames])
+        first = frames[0]
+        rig = tuple(camera.transformed(invert(poses[0])) for camera in first.mounted_cameras())
+        mountings = (
+            invert(pose if sweep.ego_to_world is None else sweep.ego_to_world) @ sweep.lidar_to_world
+            for pose, sweep in zip(poses, (frame.sweep for frame in frames))
+            if sweep is not None and sweep.on_car
+        )
+        on_road = first.ego_to_world is not None
+        return Recording(Track(times, poses), on_road, tuple(first.names), rig, next(mountings, None))
+
+    def cameras(self, time: float) -> list[Cameras]:
+        """The rig in the world, where the car was at that time."""
+        pose = self.path.pose(time)
+        return [camera.transformed(pose) for camera in self.rig]
+
+
+def car_pose(frame: Frame) -> Float64[Tensor, "4 4"]:
+    return (frame.rig_frame().rig_to_world if frame.ego_to_world is None else frame.ego_to_world).double()
