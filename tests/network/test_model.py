@@ -41,6 +41,30 @@ def test_one_network_takes_any_rig_and_size(network, count, height, width):
     assert all(tensor.isfinite().all() and tensor.dtype == torch.float32 for tensor in scene.gaussians().tensors)
 
 
+def test_a_cpu_gives_the_same_view_by_view_as_in_one_batch(network):
+    views = smooth_views()
+    torch.testing.assert_close(
+        network.infer(views).gaussians().tensors, network(views).gaussians().tensors, atol=1e-3, rtol=1e-3
+    )
+
+
+def test_depth_from_the_neck_runs_no_head(network, monkeypatch):
+    views = smooth_views()
+    whole = network.infer(views, depth_only=True)
+    assert len(whole.pixel) == whole.depth.numel() and whole.volume is None
+    monkeypatch.setattr(network.config, "depth_from", "neck")
+    monkeypatch.setattr(type(network.pixel_head), "forward", None)
+    alone = network.infer(views, depth_only=True)
+    assert alone.depth.equal(whole.depth) and alone.features.equal(whole.features) and not len(alone.gaussians())
+
+
+@pytest.mark.parametrize("has_instructions", [True, False])
+def test_a_cpu_uses_bfloat16_only_if_it_is_asked_to_and_is_fast_at_it(has_instructions, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_instructions, raising=False)
+    assert NetworkConfig().dtype(CPU) == NetworkConfig(bfloat16=False, cpu_bfloat16=True).dtype(CPU) == torch.float32
+    assert NetworkConfig(cpu_bfloat16=True).dtype(CPU) == (torch.bfloat16 if has_instructions else torch.float32)
+
+
 def test_an_untrained_network_already_shows_its_input(network):
     views = smooth_views()
     assert decibels(render(network(views).pixel, views.cameras).rgb, views.images) > 25

@@ -1,6 +1,6 @@
 import json
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pytest
 import torch
@@ -61,3 +61,10 @@ def test_a_misspelt_setting_is_named(own_run, tmp_path):
     config.write_text(config.read_text().replace("weight_decay:", "weight_decoy:"))
     with pytest.raises(SystemExit, match="unknown setting 'weight_decoy'"):
         ns_eval(own_run, tmp_path / "scores.json")
+
+
+def test_small_photos_are_taken_at_their_own_size_only_by_a_model_that_says_so():
+    config = replace(read_model_config(find_model("bundled")), resolution=(224, 400), least_pixels=112 * 200)
+    sizes = [config.size_for(16 / 9, height * width) for height, width in ((900, 1600), (144, 256), (36, 64))]
+    assert sizes == [(224, 400), (144, 256), (112, 200)]
+    assert replace(config, least_pixels=None).size_for(16 / 9, 144 * 256) == (224, 400)

@@ -38,5 +38,5 @@ class MemoryConfig:
         return self.in_pieces(function, *tensors, size=1 if self.splits_views(tensors[0]) else len(tensors[0]))
 
     def splits_views(self, maps: Tensor) -> bool:
-        """A CPU holds float32 and gains nothing from a batch, so it takes one view at a time."""
-        return self.recompute and maps.device.type == "cpu"
+        """A CPU gains nothing from a batch. One view at a time needs less memory, and stays in its cache."""
+        return maps.device.type == "cpu" and (self.recompute or not torch.is_grad_enabled())

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor, nn
 
-from vggd_ns.geometry import Reconstruction, Views
+from vggd_ns.geometry import Gaussians, Reconstruction, Views
 from vggd_ns.network.backbones.base import Images, Tokens
 from vggd_ns.network.backbones.loading import BACKBONE_KINDS, BackboneConfig, Pretrained, load_backbone
 from vggd_ns.network.backbones.transformer import Block
@@ -25,11 +25,13 @@ from vggd_ns.network.heads.volume import VOLUME_KINDS, VolumeHead, VolumeHeadCon
 from vggd_ns.network.memory import MemoryConfig
 from vggd_ns.network.neck import NECK_KINDS, NeckConfig
 from vggd_ns.support.console import say
-from vggd_ns.support.devices import load_cuda_linalg
+from vggd_ns.support.devices import is_fast_at_bfloat16, load_cuda_linalg
 from vggd_ns.support.errors import VggdError
 
 _KINDS = {"backbone": BACKBONE_KINDS, "neck": NECK_KINDS, "pixel": PIXEL_KINDS, "volume": VOLUME_KINDS}
 T = TypeVar("T")
+Heads = Literal["all", "pixel", "none"]
+"""Which heads run. The shell runs with all."""
 
 _FRAMES_AT_ONCE = 4
 """In a GPU's batch for the backbone. More would only hold more tokens."""
@@ -46,10 +48,14 @@ class NetworkConfig:
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     decoder: Literal["pixel-volume", "direct"] = "pixel-volume"
     """`direct` puts one convolution in place of both heads (ablations NH2 and NH3)."""
+    depth_from: Literal["pixel-head", "neck"] = "pixel-head"
+    """The depth that detail starts from. `neck` runs no head for it, and suits a Scale Warmup that never ends."""
     shell: int = 0
     """Gaussians in a far sphere behind everything. The paper has none."""
     bfloat16: bool = True
-    """Run the networks in bfloat16 on a GPU that is fast at it. A CPU always uses float32."""
+    """Run the networks in bfloat16 on a GPU that is fast at it."""
+    cpu_bfloat16: bool = False
+    """Do so on a CPU too, if it has instructions for it. Depth then differs between CPUs by about 0.3%."""
     bounds: BoundsConfig = field(default_factory=BoundsConfig)
 
     def check(self) -> None:
@@ -102,8 +108,8 @@ class NetworkConfig:
             kinds.require_trust(getattr(self, name).kind, trust_code)
 
     def dtype(self, device: torch.device) -> torch.dtype:
-        fast = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
-        return torch.bfloat16 if self.bfloat16 and fast else torch.float32
+        wanted = self.bfloat16 and (self.cpu_bfloat16 or device.type != "cpu")
+        return torch.bfloat16 if wanted and is_fast_at_bfloat16(device) else torch.float32
 
 
 @dataclass(frozen=True)
@@ -188,18 +194,25 @@ class Vggd(nn.Module):
 
         `pixel_only` skips the volume head and the shell. `encoding` is the frame's from `encode`.
         """
+        return self._forward(views, "pixel" if pixel_only else "all", encoding)
+
+    def _forward(self, views: Views, heads: Heads, encoding: Encoding | None = None) -> Reconstruction:
         if encoding is not None:
-            return self._stages(self._uploaded(views), encoding.visible, pixel_only, encoding.tokens)
-        visible = self._visible_cells(views, pixel_only)
-        return self._stages(self._uploaded(views), visible, pixel_only)
+            return self._stages(self._uploaded(views), encoding.visible, heads, encoding.tokens)
+        visible = self._visible_cells(views, heads)
+        return self._stages(self._uploaded(views), visible, heads)
 
     @torch.no_grad()
-    def infer(self, views: Views, pixel_only: bool = False) -> Reconstruction:
+    def infer(self, views: Views, pixel_only: bool = False, depth_only: bool = False) -> Reconstruction:
         """The forward pass without gradients, for any number of threads. The result is the caller's own.
 
+        `depth_only` runs no more than `depth_from` needs, so there may be no Gaussians.
         On a GPU, a call that comes again at the same shapes replays a CUDA graph.
         """
-        return self.within_memory(lambda: self._infer(views, pixel_only))
+        heads: Heads = "pixel" if pixel_only or depth_only else "all"
+        if depth_only and self.config.depth_from == "neck":
+            heads = "none"
+        return self.within_memory(lambda: self._infer(views, heads))
 
     def within_memory(self, job: Callable[[], T]) -> T:
         """If the GPU runs out of memory while CUDA graphs hold some, they are given up and the job runs again."""
@@ -215,12 +228,12 @@ class Vggd(nn.Module):
         say("The GPU has no room for CUDA graphs. Going on without, for the same result more slowly.")
         return job()
 
-    def _infer(self, views: Views, pixel_only: bool) -> Reconstruction:
+    def _infer(self, views: Views, heads: Heads) -> Reconstruction:
         if self.training or self.config.outside_parts() or not self._uses_graphs():
-            return self(views, pixel_only)
+            return self._forward(views, heads)
         with exclusive(self.device):
-            visible = self._visible_cells(views, pixel_only)
-            inputs = (self._uploaded(views), visible, pixel_only)
+            visible = self._visible_cells(views, heads)
+            inputs = (self._uploaded(views), visible, heads)
             return self._inference_graphs.run(self._stages, inputs, self, repr(self.config))
 
     def encode(self, frames: Sequence[Views]) -> Iterator[Encoding]:
@@ -228,7 +241,7 @@ class Vggd(nn.Module):
         count = _FRAMES_AT_ONCE if self.device.type == "cuda" else 1
         for _, group in itertools.groupby(frames, key=lambda views: views.images.shape):
             while batch := list(itertools.islice(group, count)):
-                visible = [self._visible_cells(views, pixel_only=False) for views in batch]
+                visible = [self._visible_cells(views, "all") for views in batch]
                 inputs = (torch.cat([_masked(self._uploaded(views)).images for views in batch]), len(batch))
                 if self._uses_graphs() and "backbone" not in self.config.outside_parts():
                     tokens = self._backbone_graphs.run(self._tokens, inputs, self.backbone, repr(self.config))
@@ -237,7 +250,7 @@ class Vggd(nn.Module):
                 yield from map(Encoding, tokens.chunk(len(batch)), visible)
 
     def _stages(
-        self, views: Views, visible: list[VisibleCells] | None, pixel_only: bool, tokens: Tokens | None = None
+        self, views: Views, visible: list[VisibleCells] | None, heads: Heads, tokens: Tokens | None = None
     ) -> Reconstruction:
         """Static shapes, no host sync and no copy from the host, so that a CUDA graph can hold it."""
         views = _masked(views)
@@ -245,13 +258,15 @@ class Vggd(nn.Module):
             tokens = self._tokens(views.images)
         with self.autocast():
             depth, features = self.neck(tokens, views.images, views.cameras)
+            if heads == "none":
+                return Reconstruction(depth, _no_gaussians(depth), None, None, features.detach())
             pixel = self.pixel_head(features, depth, views)
             if len(pixel) != depth.numel():
                 raise VggdError(f"The pixel head must give one Gaussian a pixel: {depth.numel()}, not {len(pixel)}.")
             volume = shell = None
-            if self.volume_head is not None and not pixel_only:
+            if self.volume_head is not None and heads == "all":
                 volume = self.volume_head(features, depth, views, *([] if visible is None else [visible]))
-            if self.shell is not None and not pixel_only:
+            if self.shell is not None and heads == "all":
                 shell = self.shell(features, depth, views)
         return Reconstruction(depth, pixel, volume, shell, features.detach())
 
@@ -262,9 +277,9 @@ class Vggd(nn.Module):
     def _uploaded(self, views: Views) -> Views:
         return Views(views.images, views.cameras, views.masks).to(self.device)
 
-    def _visible_cells(self, views: Views, pixel_only: bool) -> list[VisibleCells] | None:
+    def _visible_cells(self, views: Views, heads: Heads) -> list[VisibleCells] | None:
         """A new rig costs the one host sync. It comes first, while the GPU has nothing else to finish."""
-        if pixel_only or not isinstance(self.volume_head, VolumeHead):
+        if heads != "all" or not isinstance(self.volume_head, VolumeHead):
             return None
         padded = self.compiled or self.device.type == "cuda"
         return self.volume_head.visibility.get(views.cameras, self.device, padded)
@@ -313,3 +328,8 @@ class Vggd(nn.Module):
 def _masked(views: Views) -> Views:
     """The car's body is grey, so that it changes no result."""
     return views if views.masks is None else replace(views, images=views.images.masked_fill(~views.masks[:, None], 0.5))
+
+
+def _no_gaussians(like: Tensor) -> Gaussians:
+    means, quats, scales, opacities, colors = like.new_empty(0, 14).split([3, 4, 3, 1, 3], dim=1)
+    return Gaussians(means, quats, scales, opacities[:, 0], colors)

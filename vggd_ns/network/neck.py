@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import partial
 
 import torch
 from jaxtyping import Float
@@ -16,7 +15,7 @@ from vggd_ns.network.heads.composer import Composer
 from vggd_ns.network.layers import Maps
 from vggd_ns.network.memory import MemoryConfig
 from vggd_ns.network.parts import Kinds
-from vggd_ns.network.road import Plane, Road, RoadConfig
+from vggd_ns.network.road import Level, Plane, Road, RoadConfig
 
 
 @dataclass
@@ -78,15 +77,20 @@ class DualPathNeck(Neck):
         """Depth in metres, and the sum of the two paths' features."""
         images = (2 * images - 1).contiguous(memory_format=torch.channels_last)
         levels, plane = (tokens.geometry, None) if self.road is None else self.road(tokens.geometry, cameras)
-        features = self.memory.by_view(partial(self.geometry, size=cameras.size), *levels)
-        if self.guide is not None:
-            slope = (4 * cameras.rays()[:, None, ..., 2]).tanh()
-            features = features + self.guide(torch.cat([images, slope], dim=1))
-        depth = self._metres(self.geometry.logs(features), cameras, plane)
-        if self.appearance is not None and self.detail is not None:
-            appearance = self.memory.by_view(partial(self.appearance, size=cameras.size), *tokens.appearance)
-            features = features + appearance + self.detail(images)
+        guides = torch.cat([images, (4 * cameras.rays()[:, None, ..., 2]).tanh()], dim=1)
+        features = self.memory.by_view(self._geometry_path, guides, *levels)
+        depth = self._metres(self.memory.by_view(self.geometry.logs, features), cameras, plane)
+        if self.appearance is not None:
+            features = self.memory.by_view(self._with_appearance, features, images, *tokens.appearance)
         return depth, features
+
+    def _geometry_path(self, guides: Maps, *levels: Level) -> Maps:
+        features = self.geometry(*levels, size=guides.shape[2:])
+        return features if self.guide is None else features + self.guide(guides)
+
+    def _with_appearance(self, features: Maps, images: Maps, *levels: Level) -> Maps:
+        assert self.appearance is not None and self.detail is not None
+        return features + self.appearance(*levels, size=images.shape[2:]) + self.detail(images)
 
     def _metres(self, raw: Maps, cameras: Cameras, plane: Plane | None) -> Float[Tensor, "view height width"]:
         lens = cameras.focal.float().log().mean(-1) + math.log(self.config.street_depth / self.config.canonical_focal)

@@ -23,7 +23,7 @@ _PLACE = ("output_dir", "experiment_name", "timestamp", "relative_model_dir")
 _SOURCES = ("load_dir", "load_step", "load_checkpoint", "load_model")
 _FREE_DATA = ("data", "labels", "workers", "depth_reference", "odd_rig", "find_masks", "augmentation.")
 """The other data settings decide what a run's bins are, and so what its scores mean."""
-_FREE_NETWORK = ("memory.", "bfloat16", "backbone.weights")
+_FREE_NETWORK = ("memory.", "bfloat16", "cpu_bfloat16", "depth_from", "backbone.weights")
 """These cannot change a trained tensor's shape."""
 
 

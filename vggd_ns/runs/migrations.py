@@ -111,6 +111,8 @@ _NETWORK_OF_2: Plain = {
     "pixel": {"kind": "unet", "head_width": 64},
     "volume": {"kind": "triplane"},
     "memory": {"roomy_gigabytes": 30.0, "cuda_graphs": True},
+    "cpu_bfloat16": False,
+    "depth_from": "pixel-head",
 }
 """What format 2 kept in code."""
 _DATA_OF_2: Plain = {"rig_axes": "cameras", "find_masks": False}

@@ -3,6 +3,7 @@
 It holds no frozen weights, no code, no path of this machine, and nothing of a drive in the clear.
 """
 
+import math
 import os
 import zlib
 from collections.abc import Sequence
@@ -46,14 +47,18 @@ class ModelConfig:
     depth_reference: str
     trained_on: TrainingScenes | None = None
     """The scenes that it, and the model that it started from, learned from. Format 1 did not record them."""
+    least_pixels: int | None = None
+    """A model that learned at many sizes takes smaller photos at their own, down to this area."""
 
     def was_trained_on(self, segments: Sequence[DriveSegment]) -> list[str]:
         """The names of those that share frames with a training scene."""
         return [segment.name for segment in segments if self.trained_on and self.trained_on.include(segment)]
 
-    def size_for(self, aspect: float) -> tuple[int, int]:
+    def size_for(self, aspect: float, photo_pixels: float = math.inf) -> tuple[int, int]:
         """The size that the model was trained at, or as many pixels in the shape of images that differ."""
         height, width = checked_size(self.resolution)
+        if self.least_pixels and (pixels := max(photo_pixels, self.least_pixels)) < height * width:
+            return checked_size(size_for(aspect, round(pixels)))
         if abs(aspect - self.image_aspect) < 0.05 * aspect:
             return height, width
         return checked_size(size_for(aspect, height * width))

@@ -37,6 +37,14 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
+def is_fast_at_bfloat16(device: torch.device) -> bool:
+    """Without instructions for it, it is emulated, and slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    # Older releases of torch cannot tell, and lack most CPU kernels for it.
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
 def load_cuda_linalg(device: torch.device) -> None:
     """torch loads it at the first call, and fails ("lazy wrapper") if two threads make that call at once."""
     torch.linalg.inv_ex(torch.ones(1, 1, device=device))

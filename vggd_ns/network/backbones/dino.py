@@ -87,5 +87,5 @@ class DinoBackbone(Backbone):
         return [tokens[layer] for layer in self.late], [tokens[layer] for layer in self.spread]
 
     def batched_levels(self, images: Images, frames: int) -> tuple[Levels, Levels]:
-        """Each view is encoded alone."""
-        return self.levels(images)
+        """Each view is encoded alone. A CPU takes them in turn, so that their tokens stay in its cache."""
+        return super().batched_levels(images, len(images)) if images.device.type == "cpu" else self.levels(images)

@@ -24,7 +24,7 @@ class GroupNorm(nn.GroupNorm):
         super().__init__(1 if single_group else math.gcd(32, width, max(width // 4, 1)), width, eps=1e-6)
 
     def forward(self, input: Maps) -> Maps:
-        if input.device.type == "cpu" and input.dtype == torch.float32:
+        if input.device.type == "cpu":
             return super().forward(input)
         with torch.autocast(input.device.type, enabled=False):
             return ByReductions.apply(input, self.weight, self.bias, self.num_groups, self.eps)  # pyright: ignore[reportReturnType]

@@ -71,7 +71,9 @@ def initial_frame(inputs: FrameInputs, predicted: Reconstruction) -> tuple[RgbdF
 
 
 def pixel_depth(predicted: Reconstruction, cameras: Cameras) -> Float[Tensor, "view height width"]:
-    """The depth of each pixel's own Gaussian."""
+    """The depth of each pixel's own Gaussian, or the neck's if no head ran."""
+    if not len(predicted.pixel):
+        return predicted.depth
     means = predicted.pixel.means.view(len(cameras), -1, 3)
     row = upload_like(cameras.world_to_camera[:, 2, :, None], means)
     return torch.baddbmm(row[:, 3:], means, row[:, :3]).view(predicted.depth.shape)
