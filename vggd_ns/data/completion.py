@@ -4,15 +4,15 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import torch
 
 from vggd_ns.data.frames import Drive, Frame
 from vggd_ns.data.labels.found import FoundBodies
 from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.records import Sweep
+from vggd_ns.data.sensors.clouds import transformed_returns
 from vggd_ns.data.sources.table import Source
 from vggd_ns.geometry.paths import FACING_FORWARD
-from vggd_ns.geometry.rotations import invert, transformed_points
+from vggd_ns.geometry.rotations import invert
 
 
 def complete(source: Source, find_masks: bool) -> None:
@@ -46,6 +46,6 @@ def _relative_to_camera(sweep: Sweep, frame: Frame) -> Sweep:
         sweep,
         lidar_to_world=origin,
         ego_to_world=frame.ego_to_world,
-        read=lambda path: transformed_points(to_origin, torch.tensor(sweep.read(path), dtype=torch.float64)).numpy(),
+        read=lambda path: transformed_returns(to_origin.numpy(), sweep.read(path)),
         on_car=True,
     )

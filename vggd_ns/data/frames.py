@@ -16,6 +16,7 @@ from vggd_ns.data.heights import climb
 from vggd_ns.data.reader import FrameReader
 from vggd_ns.data.records import Box, Shot, Sweep, raised
 from vggd_ns.data.segments import DriveSegment
+from vggd_ns.data.sensors.clouds import intensity_of
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.sensors.masks import read_mask
 from vggd_ns.data.timing import Times, odometer
@@ -98,6 +99,14 @@ class Frame:
             say(f"{self.sweep.path} has no usable returns, so its frame has no LiDAR.")
             return None
         return transformed_points(self.sweep.lidar_to_world, points)
+
+    @cached_property
+    def intensity(self) -> Float[Tensor, " point"] | None:
+        """Of each of `points`, on nuScenes' scale of 0 to 255. None where the data has none."""
+        if self.sweep is None or self.points is None:
+            return None
+        intensity = intensity_of(self.sweep.returns())
+        return None if intensity is None else torch.tensor(intensity)
 
     @cached_property
     def boxes(self) -> list[Box]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from vggd_ns.data.sensors.clouds import Points, check_length, read_points
+from vggd_ns.data.sensors.clouds import Points, Returns, check_length, read_returns
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.geometry import Cameras
 
@@ -57,7 +57,7 @@ class Sweep:
     timestamp: int = 0
     """Microseconds."""
     ego_to_world: Float[Tensor, "4 4"] | None = None
-    read: Callable[[Path], Points] = read_points
+    read: Callable[[Path], Returns] = read_returns
     neighbours: Sequence[Path] = ()
     """The files recorded just before and after it."""
     on_car: bool = True
@@ -70,10 +70,13 @@ class Sweep:
         pose = raised(self.lidar_to_world, metres)
         return replace(self, lidar_to_world=pose, ego_to_world=car, lift=self.lift + metres)
 
-    def points(self) -> Points:
+    def returns(self) -> Returns:
         """In the LiDAR's own frame. Raises BadFileError for a damaged file."""
         check_length(self.path, self.neighbours)
         return self.read(self.path)
+
+    def points(self) -> Points:
+        return self.returns()[:, :3]
 
 
 @dataclass(frozen=True, eq=False)

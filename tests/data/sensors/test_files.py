@@ -11,7 +11,7 @@ from plyfile import PlyData, PlyElement
 from tests.data.layouts import Trip
 from vggd_ns import Cameras, VggdError
 from vggd_ns.data.records import Shot
-from vggd_ns.data.sensors.clouds import read_points
+from vggd_ns.data.sensors.clouds import read_returns
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.data.sensors.masks import read_mask
@@ -95,23 +95,23 @@ def test_bare_rows_of_any_width_and_type_are_read(kind, width, points, tmp_path)
     points = points[:840].astype(np.float32)  # Its values fill whole rows of every width.
     extras = np.random.default_rng(0).random((840, 4)) * [255, 32, 0, 1]
     np.hstack([points, extras])[:, :width].astype(kind).tofile(tmp_path / "a.bin")
-    assert np.array_equal(read_points(tmp_path / "a.bin"), points)
+    assert np.array_equal(read_returns(tmp_path / "a.bin")[:, :3], points)
 
 
 @pytest.mark.parametrize("change", [lambda rows: (1000 * rows).astype("<i4"), lambda rows: rows.T.astype("<f4")])
 def test_bare_numbers_that_are_not_rows_of_floats_are_refused(change, points, tmp_path):
     change(points[:840]).tofile(tmp_path / "a.bin")
     with pytest.raises(VggdError, match="float32 or float64"):
-        read_points(tmp_path / "a.bin")
+        read_returns(tmp_path / "a.bin")
 
 
 def test_a_given_width_is_used_and_a_file_that_contradicts_it_refused(points, tmp_path):
     alike = np.random.default_rng(0).normal(0, 10, (1000, 4)).astype("<f4")  # Nothing here shows a width.
     alike.tofile(tmp_path / "a.bin")
-    assert np.array_equal(read_points(tmp_path / "a.bin", columns=4), alike[:, :3])
+    assert np.array_equal(read_returns(tmp_path / "a.bin", columns=4)[:, :3], alike[:, :3])
     np.pad(points[:840], ((0, 0), (0, 2))).astype("<f4").tofile(tmp_path / "a.bin")
     with pytest.raises(VggdError, match="should have 4 columns"):
-        read_points(tmp_path / "a.bin", columns=4)
+        read_returns(tmp_path / "a.bin", columns=4)
 
 
 @pytest.mark.parametrize(
@@ -138,9 +138,9 @@ def test_arrays_either_way_round_and_ply_are_read(points, tmp_path):
     named = np.rec.fromarrays([points[:, 0], *points.T], names="t,x,y,z")
     for array in (points, points.T, np.vstack([points.T, np.ones(len(points))]), named):
         np.save(tmp_path / "a.npy", array)
-        assert np.array_equal(read_points(tmp_path / "a.npy"), points)
+        assert np.array_equal(read_returns(tmp_path / "a.npy")[:, :3], points)
     PlyData([PlyElement.describe(named, "vertex")]).write(tmp_path / "a.ply")
-    assert np.array_equal(read_points(tmp_path / "a.ply"), points)
+    assert np.array_equal(read_returns(tmp_path / "a.ply")[:, :3], points)
 
 
 def test_a_compressed_pcd_is_read(tmp_path):
@@ -150,4 +150,4 @@ def test_a_compressed_pcd_is_read(tmp_path):
     )
     header = b"FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 3\nPOINTS 3\nDATA binary_compressed\n"
     (tmp_path / "a.pcd").write_bytes(header + np.array([len(packed), 36], "<u4").tobytes() + packed)
-    assert read_points(tmp_path / "a.pcd").tolist() == [[1, 1, 5], [2, 2, 5], [3, 3, 5]]
+    assert read_returns(tmp_path / "a.pcd")[:, :3].tolist() == [[1, 1, 5], [2, 2, 5], [3, 3, 5]]

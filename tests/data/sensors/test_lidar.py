@@ -5,7 +5,7 @@ from nuscenes.utils.data_classes import LidarPointCloud
 
 from tests.tiny import open_data
 from vggd_ns.data.reader import FrameReader
-from vggd_ns.data.sensors.clouds import read_points
+from vggd_ns.data.sensors.clouds import read_returns
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.support.errors import BadFileError
 from vggd_ns.synthetic import Street
@@ -26,7 +26,7 @@ def test_projection_agrees_with_the_devkit(source, request):
         devkit.get("sample", scene["first_sample_token"])["data"],
         drives.frame(drives.scenes[scene["name"]][0]),
     )
-    points = read_points(frame.sweep.path)
+    points = read_returns(frame.sweep.path)[:, :3]
     assert np.array_equal(points, LidarPointCloud.from_file(str(frame.sweep.path)).points[:3].T)
     for shot in frame.shots:
         theirs, depth, _ = devkit.explorer.map_pointcloud_to_image(tokens["LIDAR_TOP"], tokens[shot.channel])
@@ -69,11 +69,11 @@ def test_pcd_files_are_read(encoding, tmp_path):
     (tmp_path / "a.pcd").write_bytes(
         header.encode() + (rows.tobytes() if encoding == "binary" else b"1 2 3 9\n4 5 6 9\n")
     )
-    assert read_points(tmp_path / "a.pcd").tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert read_returns(tmp_path / "a.pcd")[:, :3].tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
 @pytest.mark.parametrize("length", [0, 41, 48])
 def test_a_truncated_file_is_named(length, tmp_path):
     (tmp_path / "cut.pcd.bin").write_bytes(bytes(length))
     with pytest.raises(BadFileError, match=r"cut\.pcd\.bin"):
-        read_points(tmp_path / "cut.pcd.bin")
+        read_returns(tmp_path / "cut.pcd.bin")

@@ -90,3 +90,11 @@ def test_real_journeys_are_plausible_and_keep_their_front_camera(real_data):
             heading.check()
             assert heading.forward_first(["b", "a"]) == ["a", "b"]
             assert heading.seen_from("a") is None or heading.seen_from("a")[2] > np.cos(np.radians(2))
+
+
+def test_intensity_is_the_files_own_from_0_to_255(real_data):
+    kitti, pandaset = real_data / "native/kitti-raw", real_data / "native/pandaset"
+    frame = open_drives(kitti).choose(None)[0]
+    np.testing.assert_allclose(frame.intensity, 255 * np.fromfile(frame.sweep.path, "<f4")[3::4])
+    frame = open_drives(pandaset).choose(None)[0]
+    assert frame.intensity.shape == (len(frame.points),) and frame.intensity.max() == 255

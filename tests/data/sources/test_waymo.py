@@ -21,7 +21,7 @@ def test_range_images_give_the_points_of_the_official_package(beams, tmp_path):
     with np.load(Path(__file__).with_name("waymo_range_images.npz")) as stored:
         frame, truth, mounting = stored[f"{beams}_frame"].tobytes(), stored[f"{beams}_points"], stored["mounting"]
     (tmp_path / "one.tfrecord").write_bytes(frame)
-    points = read_sweep(tmp_path / f"one.tfrecord/TOP/bytes-0-{len(frame)}")
+    points = read_sweep(tmp_path / f"one.tfrecord/TOP/bytes-0-{len(frame)}")[:, :3]
     assert len(truth) > 80 and np.abs(moved(points, mounting) - truth).max() < 1e-4
 
 

@@ -19,6 +19,8 @@ class CarAxes:
     forward: Vector | None
     """None if nothing shows it."""
     up: Vector
+    is_cars_frame: bool = False
+    """Whether the poses are in the car's own frame."""
 
 
 def named_front(names: Sequence[str]) -> list[int]:
@@ -45,7 +47,7 @@ def car_axes(names: Sequence[str], poses: Poses, course: Vector | None = None) -
     if not z_is_up(poses):
         return CarAxes(named, up)
     if _in_a_cars_frame(poses) and (named is None or named[0] > _ALIGNED * np.linalg.norm(named[:2])):
-        return CarAxes(_X, _Z)
+        return CarAxes(_X, _Z, is_cars_frame=True)
     looks_one_way = np.abs(poses[:, :3, 0] @ poses[0, :3, 0]).min() > _ALIGNED
     return CarAxes(named, _Z if looks_one_way else up)
 

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int64
 from vggd_ns.data.recordings.outliers import pose_jumps
 from vggd_ns.data.recordings.poses import Poses
 from vggd_ns.data.records import Box
-from vggd_ns.data.sensors.clouds import Points, read_points
+from vggd_ns.data.sensors.clouds import Returns, read_returns
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.data.timing import Times
 from vggd_ns.support.files import stamp
@@ -96,8 +96,8 @@ class CameraStream(Stream):
 
 @dataclass(eq=False, kw_only=True)
 class LidarStream(Stream):
-    read: Callable[[Path], Points] = read_points
-    """Gives a file's points in the LiDAR's own frame."""
+    read: Callable[[Path], Returns] = read_returns
+    """Gives a file's returns in the LiDAR's own frame."""
     slower: bool = False
     """Whether it has about every second frame, its key frames. The others then borrow the nearest sweep."""
 

@@ -16,7 +16,11 @@ from vggd_ns.support.errors import BadFileError
 from vggd_ns.support.files import stamp
 
 Points = Float[np.ndarray, "point 3"]
+Returns = Float[np.ndarray, "point column"]
+"""x, y and z; then the intensity, if the file has one; then whatever else its rows hold."""
 T = TypeVar("T")
+
+INTENSITY_FIELDS = ("intensity", "reflectivity", "i")
 
 _WIDTHS = range(3, 17)
 _FEWEST_VALUES, _MOST_VALUES = 600, 12_000
@@ -63,8 +67,25 @@ def check_length(path: Path, neighbours: Sequence[Path]) -> None:
             )
 
 
-def read_points(path: Path, columns: int | None = None, usual_columns: int | None = 5) -> Points:
-    """The finite points. `columns` is the width of a bare row, if the layout or the user gives it.
+def intensity_of(returns: Returns) -> Float[np.ndarray, " point"] | None:
+    """On nuScenes' scale of 0 to 255, which files that count from 0 to 1 are brought to."""
+    if returns.shape[1] < 4:
+        return None
+    intensity = np.nan_to_num(returns[:, 3].astype(np.float32), posinf=0, neginf=0)
+    return intensity * 255 if intensity.max(initial=0) <= 1 else intensity
+
+
+def finite_returns(returns: Returns) -> Returns:
+    return returns[np.isfinite(returns[:, :3]).all(1)]
+
+
+def transformed_returns(old_to_new: Float[np.ndarray, "4 4"], returns: Returns) -> Returns:
+    points = np.einsum("ij,nj->ni", old_to_new[:3, :3], returns[:, :3]) + old_to_new[:3, 3]
+    return np.hstack([points, returns[:, 3:]])
+
+
+def read_returns(path: Path, columns: int | None = None, usual_columns: int | None = 5) -> Returns:
+    """Those at a finite place. `columns` is the width of a bare row, if the layout or the user gives it.
 
     Otherwise the values show the width, and a file that is too short for that has `usual_columns`.
     """
@@ -82,22 +103,23 @@ def read_points(path: Path, columns: int | None = None, usual_columns: int | Non
             points = _from_rows(content, columns, usual_columns)
         else:
             raise _UnsupportedError("it is not a .npy, .bin, .pcd or .ply file. Convert it to one.")
-    return points[np.isfinite(points).all(1)]
+    return finite_returns(points)
 
 
-def _from_array(values: np.ndarray) -> Points:
+def _from_array(values: np.ndarray) -> Returns:
     if values.dtype.names:
         if not {"x", "y", "z"} <= set(values.dtype.names):
             raise _UnsupportedError(f"its fields are {', '.join(values.dtype.names)}. Name three of them x, y and z.")
-        values = np.stack([values[axis].ravel() for axis in "xyz"], axis=1)
+        intensity = [name for name in INTENSITY_FIELDS if name in values.dtype.names][:1]
+        values = np.stack([values[name].ravel() for name in (*"xyz", *intensity)], axis=1)
     elif values.ndim == 2 and values.shape[0] in _WIDTHS and values.shape[1] > _WIDTHS[-1]:
         values = values.T
     if values.ndim < 2 or values.shape[-1] not in _WIDTHS or values.dtype.kind not in "fiu":
         raise _UnsupportedError(f"it holds {values.dtype} of the shape {values.shape}. Save rows that begin x, y, z.")
-    return values.reshape(-1, values.shape[-1])[:, :3].astype(np.float64 if values.itemsize > 4 else np.float32)
+    return values.reshape(-1, values.shape[-1]).astype(np.float64 if values.itemsize > 4 else np.float32)
 
 
-def _from_rows(content: bytes, columns: int | None, usual_columns: int | None) -> Points:
+def _from_rows(content: bytes, columns: int | None, usual_columns: int | None) -> Returns:
     """Nothing in the file says how wide a row is, or of which type."""
     for kind in (np.dtype("<f4"), np.dtype("<f8")):
         values = np.frombuffer(content, kind, len(content) // kind.itemsize)
@@ -106,8 +128,8 @@ def _from_rows(content: bytes, columns: int | None, usual_columns: int | None) -
         width = columns or (shown if can_tell else usual_columns or _only_width(len(values)))
         if width is None:
             continue
-        points = values[: len(values) // width * width].reshape(-1, width)[:, :3]
-        if not _could_be_metres(points):
+        points = values[: len(values) // width * width].reshape(-1, width)
+        if not _could_be_metres(points[:, :3]):
             continue
         # Values that repeat after a multiple or a divisor of the width are no contradiction: dual returns do that.
         if shown is not None and shown % width and width % shown:
@@ -155,7 +177,7 @@ def _could_be_metres(points: Points) -> bool:
     return not wild.size or (bool(wild.mean() < 0.05) and not halves)
 
 
-def _from_pcd(path: Path) -> Points:
+def _from_pcd(path: Path) -> Returns:
     from pypcd4 import PointCloud  # It imports pydantic, which is slow.
 
     cloud = PointCloud.from_path(path)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from vggd_ns.data.sensors.clouds import around, check_length, read_points
+from vggd_ns.data.sensors.clouds import around, check_length, read_returns
 from vggd_ns.data.sensors.decoding import open_image
 
 
@@ -16,4 +16,4 @@ def check_image(path: Path) -> None:
 def check_cloud(paths: Sequence[Path], number: int) -> None:
     """One of a LiDAR's or a radar's files, which are given in time order."""
     check_length(paths[number], around(paths, number))
-    read_points(paths[number])
+    read_returns(paths[number])

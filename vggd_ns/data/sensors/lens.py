@@ -112,6 +112,40 @@ class Lens:
         distorted = radial_part._distorted(np.outer(radii, [1.0, 0])[None])[0, :, 0]
         return float(radii[np.argmax(np.append(np.diff(distorted) <= 0, True))])
 
+    @cached_property
+    def _fisheye_curve(self) -> tuple[Float[np.ndarray, " angle"], Float[np.ndarray, " angle"]]:
+        """Angles from the axis, and their radii in the photo, up to where those fold back. OpenCV's stop at 90°."""
+        angles = np.linspace(0, np.pi, 4096)
+        radii = angles * np.polynomial.polynomial.polyval(angles**2, (1, *self.radial))
+        count = np.argmax(np.append(np.diff(radii) <= 0, True)) + 1
+        return angles[:count], radii[:count]
+
+    def directions(self, camera: Cameras) -> Float32[np.ndarray, "height width 3"]:
+        """The unit ray of each pixel of the photo, in the camera's axes. NaN where the lens puts none."""
+        matrix = _opencv_matrix(camera)
+        if self.fisheye:
+            photo = _rays(matrix, np.arange(camera.width), np.arange(camera.height))
+            radius = np.linalg.norm(photo, axis=-1, keepdims=True).clip(min=1e-9)
+            angles, radii = self._fisheye_curve
+            angle = np.interp(radius, radii, angles, right=np.nan)
+            return np.dstack([photo / radius * np.sin(angle), np.cos(angle)]).astype(np.float32)
+        origins = self.origins(camera)
+        rays = np.dstack([(origins - matrix[:2, 2]) / matrix.diagonal()[:2], np.ones(camera.size)])
+        rays[origins[..., 0] == NOWHERE] = np.nan
+        return (rays / np.linalg.norm(rays, axis=-1, keepdims=True)).astype(np.float32)
+
+    def project(self, camera: Cameras, points: Float[np.ndarray, "point 3"]) -> Float[np.ndarray, "point 2"]:
+        """From the camera's axes to the photo, with pixel centres at +0.5. NaN where the lens does not reach."""
+        sideways = np.linalg.norm(points[:, :2], axis=1, keepdims=True).clip(min=1e-12)
+        if self.fisheye:
+            angle = np.arctan2(sideways, points[:, 2:])
+            photo = points[:, :2] / sideways * np.interp(angle, *self._fisheye_curve, right=np.nan)
+        else:
+            reached = sideways <= self._max_radius * points[:, 2:]
+            rays = np.divide(points[:, :2], points[:, 2:], out=np.zeros_like(points[:, :2]), where=reached)
+            photo = np.where(reached, self._distorted(rays[None])[0], np.nan)
+        return photo * camera.focal.numpy() + camera.principal_point.numpy()
+
     def sources(self, camera: Cameras, rows: slice = slice(None)) -> Float32[np.ndarray, "row width 2"]:
         """For each pixel of the pinhole camera, where the lens put it. As OpenCV counts, with centres on integers."""
         matrix = _opencv_matrix(camera)

@@ -1,5 +1,6 @@
 """Argoverse 2's Sensor dataset: a log, a split or the root."""
 
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import ClassVar
@@ -11,7 +12,7 @@ from vggd_ns.data.recordings.folders import parsing
 from vggd_ns.data.recordings.poses import Rows, as_rows, interpolated, matrices, shift
 from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Optics, Recording, names_in, pinhole
-from vggd_ns.data.sensors.clouds import Points
+from vggd_ns.data.sensors.clouds import Returns, finite_returns
 from vggd_ns.data.splits import Splits
 from vggd_ns.data.timing import Times
 from vggd_ns.support.errors import BadFileError, VggdError
@@ -84,7 +85,7 @@ class Argoverse(DriveSource):
             times=times,
             to_world=axle_to_world @ shift(*place),
             ego_to_world=axle_to_world @ _ROAD_TO_AXLE,
-            read=partial(_points, place),
+            read=partial(_returns, place),
             slower=True,
         )
         if (folder / "annotations.feather").exists():
@@ -94,14 +95,15 @@ class Argoverse(DriveSource):
         return recording
 
 
-def _read(path: Path, *columns: str) -> Table:
+def _read(path: Path, *columns: str, optional: Sequence[str] = ()) -> Table:
     try:
         from pyarrow import feather  # It is slow to import, and only this layout needs it.
     except ImportError as error:
         raise VggdError(f"Argoverse 2 needs pyarrow, which does not import ({error}). Install 'pyarrow<26'.") from None
     with parsing(path):
-        table = feather.read_table(path, list(columns), memory_map=False, use_threads=False)
-        return {name: table[name].to_numpy() for name in columns}
+        table = feather.read_table(path, memory_map=False, use_threads=False)
+        names = [*columns, *(name for name in optional if name in table.column_names)]
+        return {name: table[name].to_numpy() for name in names}
 
 
 def _rows(table: Table) -> Rows:
@@ -124,10 +126,11 @@ def _timed_files(folder: Path, suffix: str) -> tuple[list[str], Times]:
     return np.array(files, object)[order].tolist(), nanoseconds[order] // 1000
 
 
-def _points(place: np.ndarray, path: Path) -> Points:
+def _returns(place: np.ndarray, path: Path) -> Returns:
     """The files hold both LiDARs' returns in the car's frame, with its motion undone."""
-    points = np.stack([*_read(path, *"xyz").values()], axis=1).astype(np.float32)
-    return points[np.isfinite(points).all(1)] - place
+    returns = np.stack([*_read(path, *"xyz", optional=["intensity"]).values()], axis=1).astype(float)
+    returns[:, :3] -= place
+    return finite_returns(returns)
 
 
 def _cuboids(file: Path, sweeps: Times, path: tuple[Times, Rows]) -> Annotations:

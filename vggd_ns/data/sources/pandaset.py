@@ -14,7 +14,7 @@ from vggd_ns.data.recordings.poses import Poses, Rows, as_rows, interpolated, ma
 from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Listings, Optics, Recording, names_in, pinhole
 from vggd_ns.data.records import Box
-from vggd_ns.data.sensors.clouds import Points
+from vggd_ns.data.sensors.clouds import Returns, finite_returns, transformed_returns
 from vggd_ns.data.sensors.lens import refuse_unread_lens
 from vggd_ns.data.sensors.pickles import read_table
 from vggd_ns.data.timing import Times, as_microseconds, time_unit
@@ -117,17 +117,16 @@ def _lidar(sensor: Path, times: Times, ego_to_world: Poses) -> LidarStream:
         ego_to_world=ego_to_world,
         samples=np.arange(len(times)),
         present=np.array([name in there for name in files], bool),
-        read=partial(_points, dict(zip(files, to_world))),
+        read=partial(_returns, dict(zip(files, to_world))),
     )
 
 
-def _points(poses: dict[str, Poses], path: Path) -> Points:
+def _returns(poses: dict[str, Poses], path: Path) -> Returns:
     """Of both LiDARs."""
     table = read_table(path)
     with parsing(path):
-        points = np.stack([table[axis] for axis in "xyz"], axis=1).astype(float)
-    pose = poses[path.name]
-    return np.einsum("ni,ij->nj", points[np.isfinite(points).all(1)] - pose[:3, 3], pose[:3, :3])
+        returns = np.stack([table[name] for name in ("xyzi" if "i" in table else "xyz")], axis=1).astype(float)
+    return transformed_returns(np.linalg.inv(poses[path.name]), finite_returns(returns))
 
 
 def _cuboids(path: Path) -> list[Box]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -112,12 +113,13 @@ class Replayer:
         readable = [other.result().frame for other in neighbours if not isinstance(other.exception(), BadFileError)]
         sources = SourceViews.of(rgbd, readable, config.renderer.motion, config.depth.exposure)
 
-        def draw(camera: Cameras) -> NovelView:
+        def draw(camera: Cameras, whole: Cameras) -> NovelView:
             if gaussians is None:
-                return config.renderer(camera, sources)
+                return config.renderer(camera, sources, exposed_like=whole)
             disparity = config.renderer.fusion(camera, sources.frames, config.renderer.tolerance)
             depth = torch.where(disparity > 0, 1 / disparity, 0)
             return NovelView(render(gaussians, camera).rgb[0].clamp(0, 1), depth, disparity == 0)
 
         for target in self.plan.targets(self.drive.name, frame):
-            yield target, through_lens(draw, rgbd.rig.from_world(target.camera), target.lens)
+            camera = rgbd.rig.from_world(target.camera)
+            yield target, through_lens(partial(draw, whole=camera), camera, target.lens)

@@ -58,7 +58,7 @@ def write_frame(
         with atomic(folder / names[0]) as path:
             save_image(to_pixels(novel.rgb[None])[0], path)
         with atomic(folder / names[1]) as path:
-            Image.fromarray((depth * (depth < 2**16)).astype(np.uint16)).save(path, compress_level=1)
+            Image.fromarray((depth * ((depth > 0) & (depth < 2**16))).astype(np.uint16)).save(path, compress_level=1)
         with atomic(folder / names[2]) as path:
             Image.fromarray(255 * novel.unseen.cpu().numpy().astype(np.uint8)).save(path)
         files += names

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -107,9 +106,7 @@ class Plan:
         if self.rig is None:
             mounted = zip(frame.names, recorded, [shot.lens for shot in frame.shots])
         else:
-            middle = torch.cat([camera.positions for camera in recorded]).mean(0)
-            middle[2] = 0 if self.rig.has_heights else middle[2]
-            mounted = zip(self.rig.names, [camera.shifted(middle) for camera in self.rig.cameras], self.rig.lenses)
+            mounted = zip(self.rig.names, self.rig.on_car(recorded), self.rig.lenses)
 
         targets = []
         for channel, camera, lens in mounted:

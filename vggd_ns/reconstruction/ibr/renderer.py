@@ -48,8 +48,8 @@ class ImageBasedRenderer:
     edge_share: float = 0.15
     """Of the disparity. A smaller step is a slope."""
 
-    def __call__(self, camera: Cameras, sources: SourceViews) -> NovelView:
-        """In the exposure of the reference view: the current frame's camera that is most like the novel one."""
+    def __call__(self, camera: Cameras, sources: SourceViews, exposed_like: Cameras | None = None) -> NovelView:
+        """In the exposure of the current frame's camera that is most like `exposed_like`, or else like this one."""
         frames = sources.nearest_first(camera)
         views = [view for frame in frames for view in frame]
         reference = views[0]
@@ -81,7 +81,8 @@ class ImageBasedRenderer:
         step = local_range(disparity)
         cut = (step * parallax > self.edge_parallax) & (step > self.edge_share * disparity + self.tolerance.floor)
         rgb = torch.where(cut, box_blur(rgb), rgb)
-        return NovelView((rgb * reference.gains.T[..., None]).clamp(0, 1), ~unseen / disparity, unseen)
+        exposed = reference if exposed_like is None else sources.nearest_first(exposed_like)[0][0]
+        return NovelView((rgb * exposed.gains.T[..., None]).clamp(0, 1), ~unseen / disparity, unseen)
 
     def _without_motion(
         self,

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from vggd_ns.data.recordings.folders import parsing
 from vggd_ns.data.recordings.poses import Poses, shift
 from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Listings, Optics, pinhole
-from vggd_ns.data.sensors.clouds import read_points
+from vggd_ns.data.sensors.clouds import read_returns
 from vggd_ns.data.timing import Times
 
 GREY, COLOUR = (0, 1), (2, 3)
@@ -87,5 +87,5 @@ def velodyne(
         times=times,
         to_world=to_world,
         ego_to_world=ego_to_world,
-        read=partial(read_points, columns=4),
+        read=partial(read_returns, columns=4),
     )

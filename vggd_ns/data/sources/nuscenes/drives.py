@@ -15,7 +15,7 @@ from vggd_ns.data.recordings.poses import Poses, matrices, turns
 from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Optics, Recording, Stream
 from vggd_ns.data.records import Box
-from vggd_ns.data.sensors.clouds import read_points
+from vggd_ns.data.sensors.clouds import read_returns
 from vggd_ns.data.sources.locate import find_tables
 from vggd_ns.data.sources.nuscenes.boxes import BoxTable, open_boxes
 from vggd_ns.data.sources.nuscenes.tables import TABLES, open_tables
@@ -64,7 +64,7 @@ class NuScenes(DriveSource):
             for name, rows in zip(names, camera_rows)
         ]
         # nuScenes' own rows have five columns. Other datasets in its layout have any number.
-        read = partial(read_points, columns=None if self.official_splits() is None else 5)
+        read = partial(read_returns, columns=None if self.official_splits() is None else 5)
         lidar = LidarStream(**self._stream("lidar", lidar_rows, car_to_ego), read=read)
         recording = Recording(cameras, lidar, may_lack_heights=True)
         if not (self.folder / "sample_annotation.json").exists():

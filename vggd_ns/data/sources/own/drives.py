@@ -15,7 +15,7 @@ from vggd_ns.data.recordings.outliers import MAX_OUTLIERS, pose_jumps
 from vggd_ns.data.recordings.poses import Poses, as_rows, interpolated
 from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Listings, Optics, Recording
-from vggd_ns.data.sensors.clouds import read_points
+from vggd_ns.data.sensors.clouds import read_returns
 from vggd_ns.data.sensors.lens import LENS_KEYS, finite, lens_of
 from vggd_ns.data.sources.locate import find_listing
 from vggd_ns.data.sources.own import fields
@@ -166,7 +166,7 @@ class OwnDrives(DriveSource):
             optics = [record.optics for record in records.values() if record.optics]
             recording.cameras.append(CameraStream(**self._stream(scene, name, records), optics=optics))
         if sweeps := {number: moment.lidar for number, moment in enumerate(moments) if moment.lidar}:
-            read = partial(read_points, columns=next(iter(sweeps.values())).columns, usual_columns=None)
+            read = partial(read_returns, columns=next(iter(sweeps.values())).columns, usual_columns=None)
             recording.lidar = LidarStream(**self._stream(scene, "lidar", sweeps), read=read)
         if any(moment.boxes is not None for moment in moments):
             annotations = annotations_of(self._clock(scene), [moment.boxes for moment in moments])

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from vggd_ns.data.containers.protobuf import Message
 from vggd_ns.data.containers.tfrecord import span_of
-from vggd_ns.data.sensors.clouds import Points, reading_cloud
+from vggd_ns.data.sensors.clouds import Returns, reading_cloud
 from vggd_ns.data.sources.waymo import schema
 from vggd_ns.data.sources.waymo.schema import Context, Frame, Laser, LaserCalibration, Matrix, RangeImage
 
@@ -20,7 +20,7 @@ def first_return(frame: Message) -> Message | None:
     return found if found is not None and found.size(RangeImage.RANGES) else None
 
 
-def read_sweep(member: Path) -> Points:
+def read_sweep(member: Path) -> Returns:
     """In the LiDAR's frame at the frame's pose. The car moves during a spin, so each pixel has its own pose."""
     with reading_cloud(member), member.parents[1].open("rb") as file:
         frame = Message(file, span_of(member), last_field=Frame.LASERS)
@@ -28,7 +28,8 @@ def read_sweep(member: Path) -> Points:
         image = first_return(frame)
         if calibration is None or image is None:
             raise ValueError("it lacks the top LiDAR's calibration or returns")
-        ranges = _matrix(image.content(RangeImage.RANGES))[..., 0]
+        channels = _matrix(image.content(RangeImage.RANGES))
+        ranges = channels[..., 0]
         mounting = schema.transform(calibration, LaserCalibration.EXTRINSIC)
         rows, columns = np.nonzero(np.isfinite(ranges) & (ranges > 0))
 
@@ -38,14 +39,15 @@ def read_sweep(member: Path) -> Points:
         level = np.cos(inclinations)
         directions = np.stack([level * np.cos(azimuths), level * np.sin(azimuths), np.sin(inclinations)], axis=1)
         points = directions * ranges[rows, columns, None]
+        intensity = np.tanh(channels[rows, columns, 1:2])  # The dataset's has no upper bound.
         if not image.size(RangeImage.POSES) or not len(points):
-            return points
+            return np.hstack([points, intensity])
 
         car_poses = _matrix(image.content(RangeImage.POSES))[rows, columns].astype(float)
         on_car = points @ mounting[:3, :3].T + mounting[:3, 3]
         in_world = Rotation.from_euler("xyz", car_poses[:, :3]).apply(on_car) + car_poses[:, 3:]
         lidar_to_world = schema.transform(frame, Frame.POSE) @ mounting
-        return (in_world - lidar_to_world[:3, 3]) @ lidar_to_world[:3, :3]
+        return np.hstack([(in_world - lidar_to_world[:3, 3]) @ lidar_to_world[:3, :3], intensity])
 
 
 def _matrix(compressed: bytes) -> Float[np.ndarray, "row column channel"]:
