@@ -53,6 +53,10 @@ class Gaussians:
             raise VggdError(f"Gaussians need the shapes (N, 3), (N, 4), (N, 3), (N,), (N, 3), not {shapes}.")
 
     @staticmethod
+    def empty() -> "Gaussians":
+        return Gaussians(torch.zeros(0, 3), torch.zeros(0, 4), torch.zeros(0, 3), torch.zeros(0), torch.zeros(0, 3))
+
+    @staticmethod
     def cat(parts: Sequence["Gaussians"]) -> "Gaussians":
         origin = parts[0].origin
         if len(parts) == 1:

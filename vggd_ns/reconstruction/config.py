@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from vggd_ns.reconstruction.depth.stages import DepthStages
+from vggd_ns.reconstruction.drive.config import DriveConfig
 from vggd_ns.reconstruction.frame.detail import Detail
 from vggd_ns.reconstruction.ibr.renderer import ImageBasedRenderer
 from vggd_ns.reconstruction.neighbours import NeighbourConfig
@@ -19,3 +20,5 @@ class ReconstructionConfig:
     neighbours: NeighbourConfig = NeighbourConfig()
     renderer: ImageBasedRenderer = ImageBasedRenderer()
     """From several RGB-D frames to a novel view."""
+    drive: DriveConfig = DriveConfig()
+    """From a drive's RGB-D frames to its scene."""

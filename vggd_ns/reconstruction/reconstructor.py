@@ -19,6 +19,9 @@ from vggd_ns.network.depth_models import load_depth_model
 from vggd_ns.reconstruction import arguments
 from vggd_ns.reconstruction.config import ReconstructionConfig
 from vggd_ns.reconstruction.depth.stages import initial_frame
+from vggd_ns.reconstruction.drive.builder import DriveBuilder
+from vggd_ns.reconstruction.drive.preparation import Preparation
+from vggd_ns.reconstruction.drive.scene import DriveScene
 from vggd_ns.reconstruction.frame.detail import DEFAULT_BUDGET, check_budget
 from vggd_ns.reconstruction.frame.network_gaussians import network_gaussians
 from vggd_ns.reconstruction.inputs import FrameInputs, photo_sizes
@@ -183,6 +186,31 @@ class Reconstructor:
         is_corrected = inputs.points is not None or inputs.depth or self._depth_model
         frame = self.rgbd(inputs, predicted) if is_corrected else None
         return Scene(inputs.rig, cameras, network_gaussians(inputs, predicted, frame, part))
+
+    @_in_float32_without_gradients()
+    def drive(
+        self,
+        frames: Sequence[Frame],
+        steps: int | None = None,
+        *,
+        lidar: bool = True,
+        checkpoints: str | Path | None = None,
+        name: str | None = None,
+    ) -> DriveScene:
+        """One scene of a drive, or of any of its frames in time order, on the model's device.
+
+        Args:
+            steps: Of refinement, over all stretches. By default they suit the drive. 0 leaves it out.
+            lidar: False leaves the frames' LiDAR out.
+            checkpoints: A folder in which to keep the work so far. The same call resumes from it.
+            name: For messages and the page's title. By default the drive's.
+        """
+        config, device = self.config, self.network.device
+        prepare = Preparation(config.drive, config.neighbours, self.rgbd, self.working_size, device)
+        weights = [float(parameter.double().sum()) for parameter in self.network.parameters()] if checkpoints else None
+        builder = DriveBuilder(prepare, config.renderer.motion, identity=(weights, repr(config)))
+        folder = None if checkpoints is None else Path(checkpoints)
+        return builder(frames, name or getattr(frames, "name", "drive"), steps, lidar, folder)
 
     def predict(self, inputs: FrameInputs, pixel_only: bool = False) -> Reconstruction:
         """The network's forward pass, in the rig frame."""

@@ -1,13 +1,16 @@
 """A boxed object of a drive: Gaussians in its box's frame, and its track."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jaxtyping import Float64
+from jaxtyping import Bool, Float64
 from torch import Tensor
 
 from vggd_ns.reconstruction.drive.node import Node
 from vggd_ns.reconstruction.drive.track import Track
+
+FLOOR = 0.1
+"""Metres. What lies lower in an actor's box is its shadow or the road."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,6 +25,13 @@ class Actor(Node):
     @property
     def moves(self) -> bool:
         return len(self.track.times) > 1
+
+    @property
+    def is_body(self) -> Bool[Tensor, " gaussian"]:
+        return self.gaussians.means[:, 2] > FLOOR - self.size[2] / 2
+
+    def with_node(self, node: Node) -> "Actor":
+        return replace(self, gaussians=node.gaussians, guessed=node.guessed, intensity=node.intensity)
 
     def pose(self, time: float) -> Float64[Tensor, "4 4"]:
         """From the box to the world. Before and after its track, the nearest pose."""

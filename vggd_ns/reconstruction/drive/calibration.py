@@ -5,13 +5,16 @@ They depend on where a camera is and not on the time, so a car that stands sees 
 
 from dataclasses import dataclass, replace
 
-import torch.nn.functional as F
+import torch
 from jaxtyping import Float, Float64
 from torch import Tensor
 
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.exposure import Exposure
-from vggd_ns.geometry.rotations import quaternion_to_matrix, rigid
+
+_GENERATORS = torch.zeros(6, 16)
+_GENERATORS[range(6), [9, 2, 4, 3, 7, 11]] = 1
+_GENERATORS[range(3), [6, 8, 1]] = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,6 @@ class Calibration:
         return replace(self, exposure=self.exposure.transformed(old_to_new))
 
 
-def small_motions(values: Float[Tensor, "*batch 6"]) -> Float[Tensor, "*batch 4 4"]:
-    """Poses from a rotation vector of a few degrees, in radians, and a translation."""
-    return rigid(quaternion_to_matrix(F.pad(values[..., :3] / 2, (1, 0), value=1.0)), values[..., 3:])
+def small_motions(twists: Float[Tensor, "*batch 6"]) -> Float[Tensor, "*batch 4 4"]:
+    """The exponential map, of a rotation vector in radians and a translation."""
+    return torch.linalg.matrix_exp((twists @ _GENERATORS.to(twists)).unflatten(-1, (4, 4)))

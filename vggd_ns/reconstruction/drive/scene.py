@@ -24,8 +24,6 @@ from vggd_ns.support.errors import VggdError, suggest
 
 TIME_MARGIN = 1.0
 """Seconds before and after the recording at which the scene can still be drawn."""
-FLOOR = 0.1
-"""Metres. What lies lower in an actor's box is its shadow or the road."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +79,7 @@ class DriveScene:
         """Those that are there at that time."""
         self.check_time(time)
         return [
-            PlacedActor(number, actor.transformed(actor.pose(time)), _is_body(actor))
+            PlacedActor(number, actor.transformed(actor.pose(time)), actor.is_body)
             for number, actor in enumerate(self.actors.values())
             if actor.track.covers(time)
         ]
@@ -153,7 +151,3 @@ class DriveScene:
         return (
             f"DriveScene({self.name}: {seconds:.1f} s, {len(self.actors)} actors, {count:,} Gaussians on {self.device})"
         )
-
-
-def _is_body(actor: Actor) -> torch.Tensor:
-    return actor.gaussians.means[:, 2] > FLOOR - actor.size[2] / 2

@@ -1,0 +1,129 @@
+"""From a drive's frames to its scene, stretch by stretch."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+
+import torch
+
+from vggd_ns.data.frames import Frame
+from vggd_ns.reconstruction.drive.actor import Actor
+from vggd_ns.reconstruction.drive.checkpoints import Checkpoints
+from vggd_ns.reconstruction.drive.joining import joined_actors
+from vggd_ns.reconstruction.drive.node import Node
+from vggd_ns.reconstruction.drive.planning import Part
+from vggd_ns.reconstruction.drive.preparation import Preparation, first_camera_positions
+from vggd_ns.reconstruction.drive.recording import Recording
+from vggd_ns.reconstruction.drive.refinement.schedule import refined
+from vggd_ns.reconstruction.drive.scene import DriveScene
+from vggd_ns.reconstruction.motion import MotionMasks
+from vggd_ns.support.errors import VggdError
+from vggd_ns.support.files import digest, release, stamp
+
+_PARKED_RANGE = 150.0
+"""Metres from a stretch's path within which it fits parked actors."""
+
+
+@dataclass(frozen=True, eq=False)
+class DriveBuilder:
+    prepare: Preparation
+    motion: MotionMasks
+    identity: object
+    """Of the model and its settings, so that no checkpoint of another is resumed."""
+
+    def __call__(
+        self, frames: Sequence[Frame], name: str, steps: int | None, lidar: bool, checkpoints: Path | None
+    ) -> DriveScene:
+        config = self.prepare.config
+        effort = config.gpu if self.prepare.device.type == "cuda" else config.cpu
+        frames = _checked(frames)
+        if steps is None:
+            steps = len(frames) * (effort.steps_per_frame + len(frames[0].shots) * effort.steps_per_image)
+        if not isinstance(steps, Integral) or steps < 0:
+            raise VggdError(f"The steps must be a whole number, 0 or more, not {steps!r}.")
+        recording, tracked = Recording.of(frames), config.tracking(frames, self.motion)
+        frames = [replace(_reduced(frame, effort.pixels), sweep=frame.sweep if lidar else None) for frame in frames]
+        tracks = [(track, actor.size, actor.track.poses.tolist()) for track, actor in tracked.items()]
+        key = digest(release(), self.identity, steps, list(map(_identity, frames)), tracks)
+
+        parts, stretches, actors = config.planning.parts(first_camera_positions(frames)), [], {}
+        for number, part in enumerate(parts):
+            title = name if len(parts) == 1 else f"{name}, stretch {number + 1} of {len(parts)}"
+            store = Checkpoints(checkpoints, f"{key}-{number}", recording)
+            scene = self._stretch(frames, part, tracked, round(steps * len(part.core) / len(frames)), store, title)
+            stretches += scene.stretches
+            actors = joined_actors(actors, scene.actors, since=frames[part.core[0]].time)
+        seen = {track: actor for track, actor in actors.items() if len(actor.gaussians)}
+        return DriveScene(tuple(stretches), seen, recording, name).to(self.prepare.device)
+
+    def _stretch(
+        self,
+        frames: Sequence[Frame],
+        part: Part,
+        tracked: Mapping[str, Actor],
+        steps: int,
+        store: Checkpoints,
+        title: str,
+    ) -> DriveScene:
+        """In the world, and on the CPU."""
+        if (finished := store.finished()) is not None:
+            return finished
+        config, chosen = self.prepare.config, frames[part.frames.start : part.frames.stop]
+        core = range(part.core.start - part.frames.start, part.core.stop - part.frames.start)
+        prepared = self.prepare(chosen, core, _present(tracked, chosen), title)
+
+        done, stretch, actors = 0, prepared.stretch, list(prepared.actors.values())
+        if (latest := store.latest()) is not None:
+            done, scene = latest[0], latest[1].to(self.prepare.device)
+            stretch, actors = scene.stretches[0], list(scene.actors.values())
+        for done, stretch, actors in refined(config.refinement, stretch, actors, prepared.views, steps, done, title):  # noqa: B020
+            store.save(done, stretch, dict(zip(prepared.actors, actors)))
+
+        guess = config.ground(stretch.background.gaussians, actors, prepared.views)
+        to_world = prepared.rig.rig_to_world
+        stretch = replace(stretch, background=Node.cat([stretch.background, guess])).transformed(to_world)
+        actors = [replace(actor, track=actor.track.transformed(to_world)) for actor in actors]
+        return store.finish(stretch, dict(zip(prepared.actors, actors))).to("cpu")
+
+
+def _checked(frames: Sequence[Frame]) -> list[Frame]:
+    frames = [frames] if isinstance(frames, Frame) else list(frames)
+    if not frames or not all(isinstance(frame, Frame) for frame in frames):
+        raise VggdError("A drive's scene is made from one or more frames of `open_drives`, such as `drive[30:80]`.")
+    for number, (before, frame) in enumerate(itertools.pairwise(frames), 1):
+        if frame.time <= before.time or frame.names != before.names:
+            cause = "is not later than" if frame.time <= before.time else "has other cameras than"
+            raise VggdError(f"Frame {number} {cause} the one before it. Give the frames of one drive, in time order.")
+    frames[0].check()
+    return frames
+
+
+def _reduced(frame: Frame, pixels: int) -> Frame:
+    height, width = max((camera.size for camera in frame.cameras), key=math.prod)
+    return (
+        frame.reduced(int(max(height, width) * math.sqrt(pixels / (height * width))))
+        if height * width > pixels
+        else frame
+    )
+
+
+def _identity(frame: Frame) -> object:
+    files = [shot.path for shot in frame.shots] + [shot.mask_path for shot in frame.shots if shot.mask_path]
+    files += [frame.sweep.path] if frame.sweep else []
+    cameras = [(camera.intrinsics.tolist(), camera.camera_to_world.tolist()) for camera in frame.cameras]
+    return [(path, stamp(path)) for path in files], cameras, [shot.find_body is None for shot in frame.shots]
+
+
+def _present(actors: Mapping[str, Actor], frames: Sequence[Frame]) -> dict[str, Actor]:
+    """Those that these frames may show."""
+    path = torch.from_numpy(first_camera_positions(frames))
+
+    def is_present(actor: Actor) -> bool:
+        if actor.moves:
+            return actor.track.span[0] <= frames[-1].time and frames[0].time <= actor.track.span[1]
+        return bool((path - actor.track.poses[0, :3, 3]).norm(dim=1).min() < _PARKED_RANGE)
+
+    return {name: actor for name, actor in actors.items() if is_present(actor)}

@@ -1,0 +1,92 @@
+"""Multi-view consistency: each surface is taken from the view that sees it in most detail."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from vggd_ns.geometry import Cameras
+from vggd_ns.geometry.projection import Projection
+from vggd_ns.geometry.rotations import invert
+from vggd_ns.reconstruction.drive.actor import Actor
+from vggd_ns.reconstruction.drive.fusion.keyviews import KeyView
+from vggd_ns.reconstruction.maps import dilate, erode
+from vggd_ns.reconstruction.rgbd import SKY_DEPTH
+from vggd_ns.support.transfers import upload_like
+
+Mask = Bool[Tensor, "height width"]
+
+
+@dataclass(frozen=True)
+class ViewSelection:
+    pixels: int = 15_000
+    """Views are compared at this size."""
+    strides: tuple[int, ...] = (1, 2, 4, 8)
+    """Each is compared with its own keyframe's, and with those so many keyframes before and after."""
+    depth_tolerance: float = 0.15
+    """The share by which two views' depths of one surface may differ."""
+    tie: float = 0.1
+    """Where two views' pixels differ in size by less than this share, the earlier view wins."""
+    color_change: float = 0.1
+    """A surface has gone if other views see through it, and see a colour that differs by this."""
+
+    def __call__(self, views: Sequence[KeyView], actors: Sequence[Actor]) -> list[tuple[Mask, Mask]]:
+        """For each view, the pixels to take, and those that show something that moved and has no box."""
+        coarse = [view.downsampled(self.pixels) for view in views]
+        maps = torch.stack([_maps(view) for view in coarse])
+        times = torch.tensor([view.time for view in views], dtype=torch.float64)
+        still = torch.eye(4, dtype=torch.float64).expand(len(views), 4, 4)
+        poses = torch.stack([*(actor.track.poses_at(times) for actor in actors), still], dim=1)
+        found = []
+        for number, view in enumerate(coarse):
+            gaps = [abs(other.keyframe - view.keyframe) for other in views]
+            others = [other for other, gap in enumerate(gaps) if gap in (0, *self.strides) and other != number]
+            if not others:
+                found.append((view.rgbd.valid[0], torch.zeros_like(view.rgbd.valid[0])))
+                continue
+            cameras = Cameras.cat([coarse[other].rgbd.cameras for other in others])
+            points = _moved_with_actors(view, poses[others] @ invert(poses[number]))
+            is_earlier = torch.tensor(others) < number
+            found.append(self._compared(view, Projection.of(points, cameras), cameras, maps[others], is_earlier))
+        return found
+
+    def _compared(
+        self, view: KeyView, projection: Projection, cameras: Cameras, maps: Tensor, is_earlier: Tensor
+    ) -> tuple[Mask, Mask]:
+        sampled = projection.sample(maps, "nearest")
+        disparity, nearest, owners, colors = sampled[:, 0], sampled[:, 1], sampled[:, 2], sampled[:, 3:]
+        seen = projection.inside & (disparity > 0)
+        expected = 1 / projection.depth.clamp(max=SKY_DEPTH)
+        agrees = seen & ((disparity / expected).log().abs() < self.depth_tolerance) & (owners == view.owners)
+        sees_through = seen & (nearest * (1 + self.depth_tolerance) < expected)
+
+        handicap = torch.where(is_earlier, 1 / (1 + self.tie), 1 + self.tie)
+        zoom = upload_like(cameras.focal[:, 0] / view.rgbd.cameras.focal[0, 0] / handicap, expected)[:, None, None]
+        is_finer = zoom * expected > view.rgbd.disparity.clamp(min=1 / SKY_DEPTH)
+
+        differs = (colors - view.rgbd.radiance).abs().amax(1) > self.color_change
+        has_gone = ((sees_through & differs).sum(0) > agrees.sum(0)) & (view.owners < 0)
+        moved = dilate(erode(has_gone, 1), 2)
+        return view.rgbd.valid[0] & ~moved & ~((agrees | sees_through) & is_finer).any(0), moved
+
+
+def _maps(view: KeyView) -> Float[Tensor, "6 height width"]:
+    """Disparity, or 0 where it is not valid; the greatest around each pixel; the actor; and the colour."""
+    disparity = view.rgbd.disparity.clamp(min=1 / SKY_DEPTH)
+    return torch.cat([disparity * view.rgbd.valid, dilate(disparity, 1), view.owners[None], view.rgbd.radiance[0]])
+
+
+def _moved_with_actors(
+    view: KeyView, motions: Float[Tensor, "other actor 4 4"]
+) -> Float[Tensor, "other height width 3"]:
+    """The view's points at the other views' times."""
+    points, on_actor = view.rgbd.points, view.owners >= 0
+    if not on_actor.any():
+        return points
+    moved = points.repeat(len(motions), 1, 1, 1)
+    by_pixel = upload_like(motions[:, :, :3], points)[:, view.owners[on_actor]]
+    moved[:, on_actor] = (by_pixel * F.pad(points[0, on_actor], (0, 1), value=1.0)[:, None]).sum(-1)
+    return moved

@@ -1,0 +1,122 @@
+"""Reading one stretch's frames, and fusing its keyframes into a first scene."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from vggd_ns.data.frames import Frame
+from vggd_ns.geometry import Cameras, RigFrame
+from vggd_ns.geometry.exposure import Exposure
+from vggd_ns.geometry.rotations import invert, transformed_points
+from vggd_ns.reconstruction.drive.actor import Actor
+from vggd_ns.reconstruction.drive.calibration import Calibration
+from vggd_ns.reconstruction.drive.config import DriveConfig
+from vggd_ns.reconstruction.drive.fusion.keyviews import KeyView
+from vggd_ns.reconstruction.drive.observations import Observation, projected_returns, static_returns
+from vggd_ns.reconstruction.drive.stretch import Stretch
+from vggd_ns.reconstruction.inputs import FrameInputs
+from vggd_ns.reconstruction.maps import resize_mask
+from vggd_ns.reconstruction.neighbours import NeighbourConfig, Neighbours
+from vggd_ns.reconstruction.rgbd import Photo, RgbdFrame
+from vggd_ns.support.console import progress
+from vggd_ns.support.transfers import upload
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """In the frame of `rig`, which is that of the stretch's middle frame."""
+
+    rig: RigFrame
+    stretch: Stretch
+    actors: dict[str, Actor]
+    views: list[Observation]
+
+
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    config: DriveConfig
+    neighbours: NeighbourConfig
+    rgbd: Callable[[FrameInputs], RgbdFrame]
+    working_size: Callable[[Sequence[Cameras]], tuple[int, int]]
+    device: torch.device
+
+    def __call__(self, frames: Sequence[Frame], core: range, actors: Mapping[str, Actor], title: str) -> Prepared:
+        """`core` counts among `frames`, and `actors` are in the world."""
+        rig, planning = frames[len(frames) // 2].rig_frame(), self.config.planning
+        placed = [replace(actor, track=actor.track.transformed(invert(rig.rig_to_world))) for actor in actors.values()]
+        positions, times = first_camera_positions(frames), [frame.time for frame in frames]
+        keyframes = planning.keyframes(positions, times, has_boxes=bool(actors))
+        neighbours = Neighbours(positions, np.array(times), keyframes, self.neighbours)
+
+        views: list[Observation] = []
+        keyviews: dict[int, KeyView] = {}
+        for number in progress(range(len(frames)), f"{title}: depth"):
+            frame = replace(frames[number])  # A copy, so that its photos are not kept twice.
+            observed = self._observations(frame, number, rig, placed)
+            if number in keyframes:
+                rgbd = self._rgbd(frame, [frames[other] for other in neighbours.stereo(number)]).in_rig_frame(rig)
+                for camera, view in enumerate(observed):
+                    single = replace(rgbd[camera], photos=[view.photo])
+                    found = self.config.fusion.segmentation(single, placed, view.time, keyframes.index(number))
+                    keyviews[len(views) + camera] = found
+            views += observed
+
+        gains = _gains_by_channel([views[number].channel for number in keyviews], list(keyviews.values()))
+        for number, keyview in keyviews.items():
+            keyviews[number] = replace(keyview, rgbd=replace(keyview.rgbd, gains=gains[views[number].channel]))
+        fused = self.config.fusion(list(keyviews.values()), placed)
+        for number, keyview in keyviews.items():
+            prior = keyview.downsampled(self.config.fusion.selection.pixels).rgbd.disparity[0]
+            views[number] = replace(views[number], prior=prior)
+        if not actors:
+            views = _with_motion_masks(views, dict(zip(keyviews, fused.moved)))
+
+        knots = [view for view in views if view.frame in set(planning.knots(positions, times))]
+        exposure = Exposure.of([view.camera for view in knots], torch.cat([gains[view.channel] for view in knots]))
+        calibration = Calibration(exposure, torch.zeros(len(knots), 6))
+        shown = Cameras.cat([view.camera.resized(1, 1) for view in views if view.frame in core])
+        stretch = Stretch(fused.background, fused.sky, calibration, shown, (times[core[0]], times[core[-1]]))
+        return Prepared(rig, stretch, dict(zip(actors, fused.actors)), views)
+
+    def _observations(self, frame: Frame, number: int, rig: RigFrame, actors: Sequence[Actor]) -> list[Observation]:
+        points = (
+            torch.zeros(0, 3) if frame.points is None else transformed_points(invert(rig.rig_to_world), frame.points)
+        )
+        points = static_returns(upload(points.float(), self.device), actors, frame.time)
+        observations = []
+        for shot, camera, pixels, mask in zip(frame.shots, frame.cameras, frame.images, frame.masks):
+            photo = Photo(rig.from_world(camera), pixels.contiguous(), mask).to(self.device)
+            returns = projected_returns(points, photo.camera)
+            observations.append(Observation(photo, shot.timestamp / 1e6, number, shot.channel, *returns))
+        return observations
+
+    def _rgbd(self, frame: Frame, neighbours: Sequence[Frame]) -> RgbdFrame:
+        size = self.working_size(frame.cameras)
+        inputs = FrameInputs.of_frame(frame, size, [camera.size for camera in frame.cameras])
+        return self.rgbd(replace(inputs, stereo_neighbours=[other.read(size) for other in neighbours]))
+
+
+def first_camera_positions(frames: Sequence[Frame]) -> np.ndarray:
+    return torch.cat([frame.shots[0].camera.positions for frame in frames]).numpy()
+
+
+def _gains_by_channel(channels: Sequence[str], keyviews: Sequence[KeyView]) -> dict[str, torch.Tensor]:
+    """Each camera's median gain, of shape (1, 3). The geometric mean of all is 1."""
+    logs = torch.cat([view.rgbd.gains for view in keyviews]).log()
+    names = list(dict.fromkeys(channels))
+    medians = torch.stack([logs[[channel == name for channel in channels]].median(0).values for name in names])
+    return dict(zip(names, (medians - medians.mean(0)).exp().split(1)))
+
+
+def _with_motion_masks(views: Sequence[Observation], moved: Mapping[int, torch.Tensor]) -> list[Observation]:
+    """A view between keyframes takes the masks of the one before and the one after."""
+    masked = []
+    for number, view in enumerate(views):
+        keys = [key for key in moved if views[key].channel == view.channel]
+        around = [key for key in keys if key <= number][-1:] + [key for key in keys if key >= number][:1]
+        static = ~resize_mask(torch.stack([moved[key] for key in around]).any(0), view.camera.size)
+        valid = static if view.photo.valid is None else static & view.photo.valid
+        masked.append(replace(view, photo=replace(view.photo, valid=valid)))
+    return masked

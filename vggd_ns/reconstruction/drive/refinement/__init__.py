@@ -1,0 +1,1 @@
+"""Optimising a scene against its photos and its LiDAR."""
