@@ -1,14 +1,23 @@
 """Changes to a scene's traffic, as a file."""
 
+import math
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
+from vggd_ns.reconstruction.drive.actor import Actor
+from vggd_ns.reconstruction.drive.scene import DriveScene
 from vggd_ns.simulation.documents import Document, read_document, write_document
+from vggd_ns.simulation.route import Route
 from vggd_ns.simulation.trajectory import Trajectory
 from vggd_ns.support.errors import VggdError, suggest
 
+_KNOT_SPACING = 0.1
+"""Seconds."""
+_OVERHANG = 0.2
+"""Seconds before and after the drive, so that every sensor of its first and last frames shows a placed actor."""
 _EXAMPLE = """remove: [car-3]
 place:
   - track: cut-in
@@ -81,3 +90,20 @@ class Edits(Document, frozen=True):
                     suggest(track, tracks) if tracks else "It has no boxes, so only an actor's `file` can be placed."
                 )
                 raise VggdError(f"The edits name the track {track!r}, which the drive does not have. {remedy}")
+
+    def apply(self, scene: DriveScene) -> DriveScene:
+        """Every edit refers to the scene as it was, so an actor may be both copied and removed."""
+        first, last = scene.span
+        self.check(scene.actors, last - first)
+        route, edited = Route.of(scene.recording.path), scene.without(*map(str, self.remove))
+        for placement in self.place:
+            track = str(placement.track)
+            actor = Actor.load(placement.file or "") if placement.source is None else scene.actors[placement.source]
+            start, end, own = first - _OVERHANG, last + _OVERHANG, None
+            if placement.frame == "own":
+                recorded = scene.actors[placement.source or track].track
+                start, end, own = max(start, recorded.span[0]), min(end, recorded.span[1]), Route.of(recorded)
+            course = placement.course(route, own)
+            times = np.linspace(start, end, math.ceil((end - start) / _KNOT_SPACING) + 1).tolist()
+            edited = edited.with_actor(track, actor, {time: course(time) for time in times})
+        return edited

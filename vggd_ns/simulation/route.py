@@ -5,8 +5,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from vggd_ns.data.recordings.poses import as_rows, blended, matrices
 from vggd_ns.geometry.paths import motion
+from vggd_ns.geometry.rotations import invert
+from vggd_ns.reconstruction.drive.track import Track
 
 Pose = Float[Tensor, "4 4"]
 
@@ -15,25 +16,25 @@ class Route:
     """Poses with x forward and z up, at rising times."""
 
     def __init__(self, times: Float[Tensor, " frame"], poses: Float[Tensor, "frame 4 4"]) -> None:
-        self.times = times.double().cpu().numpy()
-        self.poses = poses.double().cpu()
-        self._rows = as_rows(self.poses.numpy())
+        times, self.poses = times.double().cpu(), poses.double().cpu()
+        self.times = times.numpy()
+        self._track = Track(times, self.poses)
+        if len(times) > 1:
+            ends, inner = self.poses[[0, -1]], self.poses[[1, -2]]
+            before, after = (ends @ invert(inner) @ ends).split(1)
+            earlier, later = (2 * times[[0, -1]] - times[[1, -2]]).split(1)
+            self._track = Track(torch.cat([earlier, times, later]), torch.cat([before, self.poses, after]))
         steps = (self.poses[:, :3, 3].diff(dim=0) * self.poses[:-1, :3, 0]).sum(1)
         self._distances = np.maximum.accumulate(np.append(0, steps.cumsum(0).numpy()))
 
-    def _between(self, index: float) -> Pose:
-        """At a fractional frame number."""
-        before = max(min(int(index), len(self.times) - 2), 0)
-        after = min(before + 1, len(self.times) - 1)
-        rows = blended(self._rows[[before]], self._rows[[after]], np.array([index - before]))
-        return torch.from_numpy(matrices(rows)[0])
+    @staticmethod
+    def of(track: Track) -> "Route":
+        """Such as `scene.recording.path`, or an actor's `track`."""
+        return Route(track.times, track.poses)
 
     def pose(self, time: float) -> Pose:
-        """Past either end, the motion goes on as it was."""
-        if len(self.times) == 1:
-            return self.poses[0]
-        before = int(np.searchsorted(self.times, time).clip(1, len(self.times) - 1)) - 1
-        return self._between(before + (time - self.times[before]) / (self.times[before + 1] - self.times[before]))
+        """Past either end, the motion goes on for one more frame, so that it covers that frame's other sensors."""
+        return self._track.pose(time)
 
     def distance(self, time: float) -> float:
         """Metres driven forward since the start."""
@@ -42,8 +43,7 @@ class Route:
     def along(self, distance: float) -> Pose:
         """The pose after so many metres. Past either end, the path goes straight on."""
         within = min(max(distance, 0), self._distances[-1])
-        index = float(np.interp(within, self._distances, np.arange(len(self.times))))
-        return self._between(index) @ motion(distance - within)
+        return self.pose(float(np.interp(within, self._distances, self.times))) @ motion(distance - within)
 
     def time_at(self, place: Float[Tensor, "3"]) -> float:
         """When the path came nearest to a place."""

@@ -1,0 +1,1 @@
+"""Simulated LiDAR: sensors, and the first hit of their beams among Gaussians."""
