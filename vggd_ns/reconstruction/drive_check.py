@@ -24,7 +24,7 @@ def check_drive_lidar(reconstructor: Reconstructor, drive: Drive) -> str | None:
             frame = drive[number]
             if frame.points is not None and not frame.odd_rig and sum(len(rgbd) for rgbd, _ in frames) < _IMAGES:
                 inputs = FrameInputs.of_frame(frame, reconstructor.working_size(frame.cameras))
-                frames.append(initial_frame(inputs, reconstructor.predict(inputs, pixel_only=True)))
+                frames.append(initial_frame(inputs, reconstructor.predict(inputs, depth_only=True)))
     if check is None or not frames:
         return None
     check.check(frames)

@@ -77,7 +77,7 @@ class Reconstructor:
         )
 
     def working_size(self, cameras: Sequence[Cameras]) -> tuple[int, int]:
-        return self.model_config.size_for(rig_aspect(cameras))
+        return self.model_config.size_for(rig_aspect(cameras), max(camera.height * camera.width for camera in cameras))
 
     def __call__(
         self,
@@ -212,13 +212,13 @@ class Reconstructor:
         folder = None if checkpoints is None else Path(checkpoints)
         return builder(frames, name or getattr(frames, "name", "drive"), steps, lidar, folder)
 
-    def predict(self, inputs: FrameInputs, pixel_only: bool = False) -> Reconstruction:
+    def predict(self, inputs: FrameInputs, pixel_only: bool = False, depth_only: bool = False) -> Reconstruction:
         """The network's forward pass, in the rig frame."""
-        return self.network.infer(inputs.in_rig(inputs.views), pixel_only)
+        return self.network.infer(inputs.in_rig(inputs.views), pixel_only, depth_only)
 
     @_in_float32_without_gradients()
     def rgbd(self, inputs: FrameInputs, predicted: Reconstruction | None = None) -> RgbdFrame:
         """The network's depth, through the depth stages."""
         if self._depth_model is not None and not inputs.depth:
             inputs = replace(inputs, depth=self._depth_model(inputs.pictures()))
-        return self.config.depth(*initial_frame(inputs, predicted or self.predict(inputs, pixel_only=True)))
+        return self.config.depth(*initial_frame(inputs, predicted or self.predict(inputs, depth_only=True)))
