@@ -14,8 +14,8 @@ from tests.tiny import open_data, tiny_recipe
 from vggd_ns import Gaussians, Reconstructor, open_drives, render
 from vggd_ns.evaluation.scoring import predict, score
 from vggd_ns.export.replay.drive import Replayer
-from vggd_ns.export.replay.job import plan_for
 from vggd_ns.export.replay.plan import Settings
+from vggd_ns.export.replay.planning import plan_for
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.network import Vggd
 from vggd_ns.network.heads.norm import GroupNorm
@@ -179,7 +179,7 @@ def test_a_replayed_frame_is_alike_on_both_devices(on_both, street):
     plan, drive = plan_for(drives, ["street-0"], Settings(left=0.5, scale=2), None), drives["street-0"]
     for reconstructor in on_both:
         with ThreadPoolExecutor(1) as pool:
-            replayer = Replayer(reconstructor, plan, drive, pool)
+            replayer = Replayer(reconstructor, plan, drive.name, pool)
             _, view = next(replayer.novel_views(drive[5], *replayer.ask_for(5)))
         assert view.rgb.device.type == reconstructor.network.device.type
         pictures.append(view.rgb.cpu())

@@ -13,10 +13,14 @@ import numpy as np
 import pytest
 import torch
 from nuscenes import NuScenes
-from nuscenes.utils.geometry_utils import transform_matrix
+from nuscenes.scripts.export_2d_annotations_as_json import post_process_coords
+from nuscenes.utils.data_classes import LidarPointCloud
+from nuscenes.utils.geometry_utils import points_in_box, transform_matrix, view_points
 from PIL import Image
 from pyquaternion import Quaternion
 
+from tests.data.layouts import moved
+from tests.export.detectors import car_ap, check_for_detectors
 from tests.scenes import FACING_X, decibels
 from tests.tiny import edit_table, vggd
 from tests.videos import frames_in
@@ -43,20 +47,23 @@ def files(root):
     return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
-def test_the_car_moves_the_cameras_rise_and_the_lidar_stays(tiny_run, street, tmp_path):
+def test_the_car_moves_the_cameras_rise_and_the_lidars_returns_stay(tiny_run, street, tmp_path):
     flags = ("--scene", "street-1", "--left", 1, "--forward", 0.5, "--yaw", 4, "--up", 0.3, "--no-neighbours")
     vggd("replay", "--model", tiny_run, "--data", street, "--output", tmp_path, *flags)
     old, new = (NuScenes("v1.0-mini", str(root), verbose=False) for root in (street, tmp_path))
-    assert [scene["name"] for scene in new.scene] == ["street-1"] and len(new.sample_data) == 70
-    assert all(sample == old.get("sample", sample["token"]) for sample in new.sample)
+    assert [scene["name"] for scene in new.scene] == ["scene-0103"] and len(new.sample_data) == 70
+    assert all(sample["data"] == old.get("sample", sample["token"])["data"] for sample in new.sample)
     for row in new.sample_data:
         source = old.get("sample_data", row["token"])
         (old_car, old_mount), (car, mount) = poses(old, source), poses(new, row)
         assert row == source
         np.testing.assert_allclose(car, old_car @ motion(0.5, 1, 0, 4).numpy(), atol=1e-6)
         if row["channel"] == "LIDAR_TOP":
-            np.testing.assert_allclose(car @ mount, old_car @ old_mount, atol=1e-6)
-            assert (tmp_path / row["filename"]).read_bytes() == (street / row["filename"]).read_bytes()
+            ours, theirs = (np.fromfile(root / row["filename"], "<f4").reshape(-1, 5) for root in (tmp_path, street))
+            np.testing.assert_allclose(mount, old_mount, atol=1e-6)
+            np.testing.assert_allclose(
+                moved(ours[:, :3], car @ mount), moved(theirs[:, :3], old_car @ mount), atol=1e-4
+            )
         else:
             np.testing.assert_allclose(mount, motion(up=0.3).numpy() @ old_mount, atol=1e-6)
             assert Image.open(tmp_path / row["filename"]).size == (128, 72)
@@ -66,8 +73,11 @@ def test_the_car_moves_the_cameras_rise_and_the_lidar_stays(tiny_run, street, tm
 def test_without_a_move_the_recorded_pictures_come_back(tiny_run, street, tmp_path):
     vggd("replay", "--model", tiny_run, "--data", street, "--output", tmp_path, "--key-frames")
     ours, recorded = open_drives(tmp_path), open_drives(street)
-    assert list(ours) == ["street-0", "street-1"] and len(ours["street-0"]) == 2
+    assert list(ours) == ["scene-0061", "scene-0103"] and len(ours["street-0"]) == 2
     assert decibels(*(torch.stack(frame.images) / 255 for frame in (ours["street-0"][1], recorded["street-0"][6]))) > 36
+    sweeps = [*street.glob("s*/LIDAR_TOP/*")]
+    assert all((tmp_path / path.relative_to(street)).read_bytes() == path.read_bytes() for path in sweeps)
+    check_for_detectors(tmp_path, sweep_gap=0.09)
     record = json.loads((tmp_path / "replay.json").read_text())
     assert record["psnr"] > 36 and record["unseen"] < 0.001 and record["frames_skipped"] == 0
 
@@ -115,14 +125,14 @@ def rig_file(path, cameras, **lens):
 
 
 def test_another_rig_has_its_own_heights_sizes_and_lens_in_any_order(street, tmp_path):
-    mounts = {"behind": motion(-1, 0, 1.9, 180), "front": motion(1, 0, 1.8)}
+    mounts = {"behind": motion(-1, 0, 1.9, 180), "front": motion(2, 0, 1.8)}
     rig, output = rig_file(tmp_path / "rig.json", mounts, k1=-0.2), tmp_path / "out"
     vggd("replay", "--data", street, "--scene", "street-0", "--key-frames", "--rig", rig, "--output", output)
     devkit = NuScenes("v1.0-mini", str(output), verbose=False)
     data = devkit.sample[0]["data"]
     assert data.keys() == {"behind", "front", "LIDAR_TOP"}
     behind, front = (poses(devkit, devkit.get("sample_data", data[name]))[1] for name in mounts)
-    assert (behind[2, 3], front[2, 3], front[0, 3] - behind[0, 3], front[0, 2]) == pytest.approx((1.9, 1.8, 2, 1))
+    assert (*behind[:3, 3], *front[:3, 3], front[0, 2]) == pytest.approx((-1, 0, 1.9, 2, 0, 1.8, 1), abs=1e-6)
     frame = open_drives(output).choose(None)[0]
     picture = torch.from_numpy(Street(0).see(frame.cameras[0])[0]).permute(2, 0, 1) / 255
     assert frame.shots[0].lens.radial[0] == -0.2
@@ -136,6 +146,34 @@ def test_a_move_that_sees_little_is_refused_before_anything_is_written(tiny_run,
     with pytest.raises(SystemExit, match="seen by no recorded camera"):
         vggd("replay", "--model", tiny_run, "--data", street, "--output", tmp_path / "out", "--yaw", 80, *FRONT)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_refusal_looks_at_every_drive(tiny_run, own_street, tmp_path):
+    def zoom_in(rows):
+        lenses = [row for row in rows if row["camera_intrinsic"]]
+        for row in lenses:
+            rows.append(
+                row | {"token": f"{row['token']}-far", "camera_intrinsic": [[230, 0, 64], [0, 230, 39], [0, 0, 1]]}
+            )
+
+    def use_them(rows):
+        for row in rows:
+            row["calibrated_sensor_token"] += "-far" * ("street-1__CAM" in row["filename"])
+
+    edit_table(own_street, "calibrated_sensor", zoom_in)
+    edit_table(own_street, "sample_data", use_them)
+    flags = ("--data", own_street, "--output", tmp_path / "out", "--yaw", 22, "--no-neighbours", "--no-lidar", *FRONT)
+    with pytest.raises(SystemExit, match=r"in street-1 was seen by no recorded camera.*--scene"):
+        vggd("replay", "--model", tiny_run, *flags)
+
+
+@pytest.mark.parametrize(("frames", "numbers"), [("5:8", [5, 6, 7]), ("2:4", [2, 3])])
+def test_a_part_of_a_drive_under_its_own_names(frames, numbers, tiny_run, street, tmp_path):
+    flags = ("--scene", "street-1", "--frames", frames, "--keep-names", "--no-neighbours", *FRONT)
+    vggd("replay", "--model", tiny_run, "--data", street, "--output", tmp_path, *flags)
+    devkit, drive = NuScenes("v1.0-mini", str(tmp_path), verbose=False), open_drives(tmp_path)["street-1"]
+    assert (drive.times == open_drives(street)["street-1"].times[numbers]).all()
+    assert devkit.scene[0]["name"] == "street-1" and len(devkit.sample) == 1 and len(devkit.sample_data) <= 8
 
 
 def test_missing_files_are_counted_never_listed_and_names_stay_inside(tiny_run, own_street, tmp_path, capsys):
@@ -225,16 +263,19 @@ def test_a_real_drive_keeps_its_samples_boxes_and_instances(tiny_run, real_data,
     flags = ("--left", 0.3, "--key-frames", "--scale", 0.1, "--boxes", "--no-neighbours", *FRONT)
     vggd("replay", "--model", tiny_run, "--data", real_data / "pandaset", "--output", tmp_path, *flags)
     old, new = (NuScenes("v1.0-mini", str(root), verbose=False) for root in (real_data / "pandaset", tmp_path))
-    assert len(new.sample) == 16 and new.sample_annotation == old.sample_annotation and new.instance == old.instance
+    assert len(new.sample) == 16 and new.instance == old.instance
+    kept = ("token", "translation", "size", "rotation", "prev", "next")
+    for ours, theirs in zip(new.sample_annotation, old.sample_annotation, strict=True):
+        assert [ours[name] for name in kept] == [theirs[name] for name in kept]
+    assert car_ap(new, tmp_path) == pytest.approx(1)
     token = new.sample[12]["data"]["LIDAR_TOP"]
-    for ours, theirs in zip(*(devkit.get_sample_data(token)[1] for devkit in (new, old)), strict=True):
-        np.testing.assert_allclose(ours.corners(), theirs.corners(), atol=1e-5)
+    path, boxes, _ = new.get_sample_data(token)
+    counted = [int(points_in_box(box, LidarPointCloud.from_file(path).points[:3]).sum()) for box in boxes]
+    listed = [new.get("sample_annotation", box.token)["num_lidar_pts"] for box in boxes]
+    assert max(counted) > 100 and counted == pytest.approx(listed, abs=2)
 
 
 def test_another_layout_comes_out_in_nuscenes_with_boxes_that_hold_their_returns(tiny_run, real_data, tmp_path):
-    from nuscenes.utils.data_classes import LidarPointCloud
-    from nuscenes.utils.geometry_utils import points_in_box
-
     data = real_data / "native" / "pandaset"
     flags = ("--left", 0.3, "--scale", 0.05, "--no-neighbours", "--cameras", "front_camera")
     vggd("replay", "--model", tiny_run, "--data", data, "--output", tmp_path, *flags)
@@ -246,3 +287,22 @@ def test_another_layout_comes_out_in_nuscenes_with_boxes_that_hold_their_returns
     listed = [devkit.get("sample_annotation", box.token)["num_lidar_pts"] for box in boxes]
     assert max(counted) > 500 and counted == pytest.approx(listed, abs=2)
     assert any(np.isfinite(devkit.box_velocity(box.token)).all() for box in boxes)
+    assert car_ap(devkit, tmp_path) == pytest.approx(1) and LidarPointCloud.from_file(path).points[3].max() == 255
+    originals = json.loads((tmp_path / "v1.0-mini/originals.json").read_text())
+    assert {("CAM_FRONT", "front_camera"), ("vehicle.truck", "Pickup Truck")} < {
+        (row["name"], row["original"]) for row in originals
+    }
+
+    # The 2D boxes are the devkit's own, for boxes that lie wholly before the camera.
+    image = devkit.get("sample_data", devkit.sample[1]["data"]["CAM_FRONT"])
+    _, boxes, intrinsics = devkit.get_sample_data(image["token"])
+    ours = {
+        row["sample_annotation_token"]: row
+        for row in json.loads((tmp_path / "v1.0-mini/image_annotations.json").read_text())
+    }
+    for box in boxes:
+        theirs = post_process_coords(
+            view_points(box.corners(), intrinsics, True)[:2].T, (image["width"], image["height"])
+        )
+        assert ours[box.token]["bbox_corners"] == pytest.approx(theirs, abs=0.02)
+    assert len(boxes) > 10

@@ -83,13 +83,18 @@ def test_a_cut_sweep_is_named_and_never_copied(replay, own_street, tmp_path, cap
     replay(own_street, tmp_path, "--scene", "street-0", "--no-lidar")
     assert sweep.name in capsys.readouterr().err and is_whole(tmp_path, "v1.0-mini")
     assert [path.name != sweep.name for path in tmp_path.glob("samples/LIDAR_TOP/*")] == [True]
+    assert [sample["data"].keys() for sample in NuScenes("v1.0-mini", str(tmp_path), verbose=False).sample] == [
+        {"CAM_FRONT", "LIDAR_TOP"}
+    ]
 
 
 def test_nuscenes_keeps_its_mountings_and_its_poses_without_height(replay, real_data, tmp_path):
     replay(real_data / "nuscenes", tmp_path)
     old, new = (NuScenes("v1.0-mini", str(root), verbose=False) for root in (real_data / "nuscenes", tmp_path))
     for table in ("calibrated_sensor", "ego_pose"):
-        assert all(row["translation"] == old.get(table, row["token"])["translation"] for row in getattr(new, table))
+        recorded = [row for row in new.sample_data if not row.get("blank")]
+        tokens = [row[f"{table}_token"] for row in recorded]
+        assert all(new.get(table, token)["translation"] == old.get(table, token)["translation"] for token in tokens)
 
 
 def move_the_lidar(root):

@@ -7,6 +7,7 @@ from pathlib import Path
 from vggd_ns.data.completion import complete
 from vggd_ns.data.config import DataConfig
 from vggd_ns.data.frames import Drive
+from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.sources.release import Release
 from vggd_ns.data.sources.table import open_source
 from vggd_ns.support.errors import VggdError, suggest
@@ -29,6 +30,8 @@ class Drives(Mapping[str, Drive]):
         complete(source, config.find_masks)
         self.root = source.root
         self.channels = source.channels
+        self.chosen_cameras = config.cameras
+        """Empty if all are used."""
         self.masks = source.masks
         """The user's mask files, by camera."""
         self.finds_masks = config.find_masks
@@ -44,6 +47,8 @@ class Drives(Mapping[str, Drive]):
         return iter(self.source.drives)
 
     def __getitem__(self, name: str) -> Drive:
+        if name not in self.source.drives and isinstance(self.source, DriveSource):
+            name = self.source.aliases.get(name, name)
         if name not in self.source.drives:
             raise UnknownSceneError(f"{self.source.folder} has no usable scene {name!r}. {suggest(str(name), self)}")
         return self.source.drives[name]

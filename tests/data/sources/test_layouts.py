@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from tests.data.layouts import BOX_SIZE, WRITERS, Trip, moved
+from tests.export.detectors import car_ap, check_for_detectors
 from tests.tiny import ns_eval, ns_train, open_data, vggd
 from vggd_ns import Reconstructor, VggdError, open_drives
 from vggd_ns.data.sensors.pickles import read_table
@@ -56,7 +57,10 @@ def test_every_command_runs(layout, written, tiny_dino, tmp_path):
     source = open_drives(data).choose(None)
     vggd("replay", "--model", run, "--data", data, "--output", tmp_path / "replay", "--scene", source.name)
     replayed = open_drives(tmp_path / "replay").choose(None)
-    assert len(replayed) == len(source)
+    assert len(replayed) == len(source) and len(replayed[0].shots) == len(source[0].shots)
+    devkit = check_for_detectors(tmp_path / "replay", sweep_gap=0.11)
+    if source[0].boxes:
+        assert car_ap(devkit, tmp_path) == pytest.approx(1)
     torch.testing.assert_close(replayed[2].cameras[0].positions, source[2].cameras[0].positions, atol=1e-3, rtol=0)
 
 

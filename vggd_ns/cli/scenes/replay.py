@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
+from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed, parse_frames
 from vggd_ns.support.console import say
 
 
@@ -29,6 +29,8 @@ def run(
     device: str | None = None,
     trust_code: bool = False,
     overwrite: bool = False,
+    frames: str | None = None,
+    keep_names: bool = False,
 ) -> None:
     """Draw a dataset again from a moved or different rig, in nuScenes' layout. Run it again to go on after a stop.
 
@@ -41,8 +43,8 @@ def run(
         forward: A distance: metres to move the car ahead.
         yaw: Degrees to turn the car to the left.
         up: A distance: metres to raise the cameras on the car.
-        rig: The transforms.json of other cameras to mount. Their middle and heading are put at the recorded rig's.
-        key_frames: Leave out the sweeps between key frames.
+        rig: The transforms.json of other cameras to mount. Poses in the car's frame are kept as given.
+        key_frames: Draw only the key frames. The LiDAR's sweeps between them are kept.
         boxes: Draw the boxes into surround.mp4.
         scale: The images' size, as a share of each camera's own.
         pinhole: Write images without their lenses' distortion.
@@ -54,10 +56,15 @@ def run(
         device: cpu or cuda:N. By default a GPU, if there is one, and under torchrun each rank's own.
         trust_code: Let the model run a backbone, neck or head that it names by import path.
         overwrite: Replace an earlier replay of this version, once the new one is whole. All other files are kept.
+        frames: A part of each scene, A:B: from frame A up to, but without, frame B.
+        keep_names: Keep the source's names for its scenes, cameras and categories, which detectors' tools do not know.
     """
+    part = parse_frames(frames)
+
     from vggd_ns.data.sources.own.rig import read_rig
-    from vggd_ns.export.replay.job import plan_for, replay
+    from vggd_ns.export.replay.job import replay
     from vggd_ns.export.replay.plan import Settings
+    from vggd_ns.export.replay.planning import plan_for
     from vggd_ns.reconstruction.drive_check import check_drive_lidar
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import require_gsplat
@@ -75,11 +82,13 @@ def run(
         lidar=not no_lidar,
         detail=not no_detail,
         neighbours=not no_neighbours,
+        keep_names=keep_names,
+        frame_range=(part.start, part.stop),
     )
     drives = source.open(data)
     mountings = None if rig is None else read_rig(rig, source.odd_rig)
     plan = plan_for(drives, scene, settings, mountings)
-    for note in [*drives.notes, *(mountings.notes if mountings else [])]:
+    for note in [*drives.notes, *(mountings.notes if mountings else []), *plan.names.notes]:
         say(note)
     reconstructor = Reconstructor.load(model, own_device(device), trust_code=trust_code, depth_model=depth_model)
     if no_detail:

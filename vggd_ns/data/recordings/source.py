@@ -93,6 +93,8 @@ class DriveSource(ABC):
         self.labels: Mapping[str, Maps] = {}
         self.notes: list[str] = []
         self.places: dict[str, Path] = {}
+        self.aliases: Mapping[str, str] = {}
+        """Other names by which a scene is found."""
 
         names = self.find_scenes()
         catalogue = self._catalogue(names)

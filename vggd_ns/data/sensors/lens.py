@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float, Float32
 
 from vggd_ns.geometry import Cameras
+from vggd_ns.geometry.projection import NEAR
 from vggd_ns.support.errors import VggdError, suggest
 
 Rays = Float[np.ndarray, "row column 2"]
@@ -176,6 +177,16 @@ class Lens:
         )
         dense = cv2.resize(grid, None, fx=step, fy=step)[step : step + camera.height, step : step + camera.width]
         return np.where(dense[..., 2:] > 0, np.float32(NOWHERE), dense[..., :2])
+
+
+def photo_pixels(
+    points: Float[np.ndarray, "point 3"], camera: Cameras, lens: Lens | None
+) -> Float[np.ndarray, "point 2"]:
+    """From the camera's axes to its photo, with pixel centres at +0.5. NaN where the camera cannot see."""
+    if lens is not None:
+        return lens.project(camera, points)
+    on_plane = points[:, :2] / np.where(points[:, 2:] > NEAR, points[:, 2:], np.nan)
+    return on_plane * camera.focal.numpy() + camera.principal_point.numpy()
 
 
 def _opencv_matrix(camera: Cameras) -> Float[np.ndarray, "3 3"]:

@@ -4,11 +4,15 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from vggd_ns.data.sources.nuscenes.originals import ORIGINALS
 from vggd_ns.data.sources.nuscenes.rows import read_rows
 from vggd_ns.data.sources.nuscenes.writer import TABLES
 
 POINT_LABELS = ("lidarseg", "panoptic")
 """Tables and folders of labels for LiDAR points."""
+IMAGE_BOXES = "image_annotations"
+"""The table of 2D boxes, as the devkit names it."""
+KNOWN_TABLES = (*TABLES, *POINT_LABELS, IMAGE_BOXES, ORIGINALS, "splits")
 
 
 class _File(msgspec.Struct, gc=False):
@@ -22,7 +26,7 @@ def has_tables(folder: Path) -> bool:
 
 def listed_files(root: Path, version: str) -> set[str]:
     """Its tables, the files that they list, and the depth map and mask that a replay puts beside each image."""
-    names = {f"{version}/{table}.json" for table in (*TABLES, *POINT_LABELS, "splits")}
+    names = {f"{version}/{table}.json" for table in KNOWN_TABLES}
     for table in ("sample_data", "map", *POINT_LABELS):
         if not (root / version / f"{table}.json").is_file():
             continue

@@ -5,7 +5,7 @@ how many threads or ranks there are.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from functools import partial
 
 import torch
 
-from vggd_ns.data.frames import Drive, Frame
+from vggd_ns.data.frames import Frame
 from vggd_ns.export.replay.plan import Plan, Target
 from vggd_ns.geometry import Cameras, Gaussians, Views
 from vggd_ns.reconstruction.frame.network_gaussians import network_gaussians
@@ -26,6 +26,8 @@ from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.reconstruction.rgbd import RgbdFrame
 from vggd_ns.rendering import render
 from vggd_ns.support.errors import BadFileError
+
+Draw = Callable[[Frame], Iterator[tuple[Target, NovelView]]]
 
 _MOST_THREADS = 6
 """Each holds a frame's pictures, so more would cost memory and gain little."""
@@ -56,15 +58,19 @@ class Reconstructed:
 
 
 class Replayer:
-    def __init__(self, reconstructor: Reconstructor, plan: Plan, drive: Drive, pool: ThreadPoolExecutor) -> None:
+    def __init__(self, reconstructor: Reconstructor, plan: Plan, scene: str, pool: ThreadPoolExecutor) -> None:
         self.reconstructor = reconstructor
         self.plan = plan
-        self.drive = drive
+        self.drive = drive = plan.drive(scene)
         self._pool = pool
         self._frames: dict[int, Future[Reconstructed]] = {}
-        self._neighbours = Neighbours(
-            drive.positions, drive.times / 1e6, plan.numbers(drive), reconstructor.config.neighbours
-        )
+        usable = drive.keys if plan.settings.key_frames else range(len(drive))
+        self._neighbours = Neighbours(drive.positions, drive.times / 1e6, usable, reconstructor.config.neighbours)
+
+    def prepare(self, number: int) -> Draw:
+        """Call in the frames' order. What it returns is called in one of the pool's threads."""
+        current, neighbours = self.ask_for(number)
+        return partial(self.novel_views, current=current, neighbours=neighbours)
 
     def ask_for(self, number: int) -> tuple[Future[Reconstructed], list[Future[Reconstructed]]]:
         """Queue the reconstructions that a frame needs, and forget those that no later frame will."""

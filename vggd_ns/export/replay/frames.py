@@ -1,22 +1,26 @@
 """One replayed frame's files."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
+from jaxtyping import Float64
 from PIL import Image
+from torch import Tensor
 
 from vggd_ns.data.frames import Frame
-from vggd_ns.data.records import Box
-from vggd_ns.data.sources.nuscenes.writer import save_image, save_points
+from vggd_ns.data.sources.nuscenes.writer import lidar_bytes, save_image
+from vggd_ns.export.replay.labels import Label, Labeller
+from vggd_ns.export.replay.lidar import remounted
 from vggd_ns.export.replay.plan import Plan, Target
 from vggd_ns.geometry.resizing import resized_image, resized_mask
 from vggd_ns.metrics.scores import psnr
 from vggd_ns.pictures.sheets import to_pixels
 from vggd_ns.reconstruction.ibr.renderer import NovelView
-from vggd_ns.reconstruction.motion import in_box
+from vggd_ns.support.console import say
+from vggd_ns.support.errors import BadFileError
 from vggd_ns.support.files import atomic
 
 DEPTH_UNITS = 256
@@ -28,13 +32,18 @@ class Written:
     """One line of the journal."""
 
     number: int
-    files: list[str]
-    unseen: list[float]
+    files: list[str] = field(default_factory=list)
+    unseen: list[float] = field(default_factory=list)
     """Each camera's share."""
-    psnr: float | None
+    psnr: float | None = None
     """Against the recorded images, where the cameras have not moved."""
-    returns: list[int]
-    """In each box, where the tables are made anew."""
+    labels: list[Label] | None = None
+    """A key frame's."""
+
+    @property
+    def is_drawn(self) -> bool:
+        """If not, it has only its LiDAR."""
+        return bool(self.unseen)
 
 
 def pictures_of(target: Target) -> list[str]:
@@ -42,38 +51,58 @@ def pictures_of(target: Target) -> list[str]:
     return [target.filename, target.beside("depth"), target.beside("unseen")]
 
 
-def files_of(plan: Plan, scene: str, frame: Frame) -> list[str]:
-    """All that `write_frame` writes."""
-    sweeps = [] if plan.keeps_tables or frame.points is None else [plan.sweep_name(scene, frame)]
-    return [name for target in plan.targets(scene, frame) for name in pictures_of(target)] + sweeps
+def files_of(plan: Plan, scene: str, number: int, frame: Frame) -> list[str]:
+    """All that `write_frame` may write."""
+    scan = plan.scan(scene, number, frame)
+    pictures = [name for target in plan.targets(scene, frame) for name in pictures_of(target)]
+    return pictures if scan is None else [*pictures, scan.filename]
 
 
 def write_frame(
     folder: Path, plan: Plan, scene: str, number: int, frame: Frame, novel_views: Iterable[tuple[Target, NovelView]]
 ) -> Written:
-    files, unseen, decibels = [], [], []
+    written, decibels = Written(number), []
+    labeller = Labeller(frame.boxes if frame.key else [])
     for view, (target, novel) in enumerate(novel_views):
-        names = pictures_of(target)
-        depth = (novel.depth * DEPTH_UNITS).round().cpu().numpy()
-        with atomic(folder / names[0]) as path:
-            save_image(to_pixels(novel.rgb[None])[0], path)
-        with atomic(folder / names[1]) as path:
-            Image.fromarray((depth * ((depth > 0) & (depth < 2**16))).astype(np.uint16)).save(path, compress_level=1)
-        with atomic(folder / names[2]) as path:
-            Image.fromarray(255 * novel.unseen.cpu().numpy().astype(np.uint8)).save(path)
-        files += names
-        unseen.append(float(novel.unseen.float().mean()))
+        _write_pictures(folder, target, novel)
+        written.files += pictures_of(target)
+        written.unseen.append(float(novel.unseen.float().mean()))
+        labeller.add_view(target.channel, target.camera, target.lens, novel.depth)
         if plan.unmoved and target.lens is None:
-            decibels.append(_psnr_of_file(folder / names[0], frame, view))
+            decibels.append(_psnr_of_file(folder / target.filename, frame, view))
+    if decibels:
+        written.psnr = sum(decibels) / len(decibels)
 
-    returns = []
-    if not plan.keeps_tables:
-        if frame.sweep is not None and frame.points is not None:
-            files.append(plan.sweep_name(scene, frame))
-            with atomic(folder / files[-1]) as path:
-                save_points(frame.sweep.points(), path)
-        returns = [_returns_in(box, frame) for box in frame.boxes] if frame.key else []
-    return Written(number, files, unseen, sum(decibels) / len(decibels) if decibels else None, returns)
+    scan = plan.scan(scene, number, frame)
+    points = _points(frame) if frame.key or scan is not None else None
+    if scan is not None and frame.sweep is not None and points is not None:
+        with atomic(folder / scan.filename) as path:
+            path.write_bytes(lidar_bytes(remounted(frame.sweep.returns(), scan.old_to_new)))
+        written.files.append(scan.filename)
+    if frame.key:
+        written.labels = labeller.labels(points)
+    return written
+
+
+def _write_pictures(folder: Path, target: Target, novel: NovelView) -> None:
+    image_file, depth_file, mask_file = (folder / name for name in pictures_of(target))
+    depth = (novel.depth * DEPTH_UNITS).round().cpu().numpy()
+    with atomic(image_file) as path:
+        save_image(to_pixels(novel.rgb[None])[0], path)
+    with atomic(depth_file) as path:
+        Image.fromarray(np.where((depth > 0) & (depth < 2**16), depth, 0).astype(np.uint16)).save(
+            path, compress_level=1
+        )
+    with atomic(mask_file) as path:
+        Image.fromarray(255 * novel.unseen.cpu().numpy().astype(np.uint8)).save(path)
+
+
+def _points(frame: Frame) -> Float64[Tensor, "point 3"] | None:
+    try:
+        return frame.points
+    except BadFileError as error:
+        say(f"Leaving out a sweep. {error}")
+        return None
 
 
 def _psnr_of_file(path: Path, frame: Frame, view: int) -> float:
@@ -83,7 +112,3 @@ def _psnr_of_file(path: Path, frame: Frame, view: int) -> float:
     mask = frame.masks[view]
     valid = torch.ones(size, dtype=torch.bool) if mask is None else resized_mask(mask, size)
     return float(psnr(written[None], resized_image(frame.images[view], size)[None], valid[None]))
-
-
-def _returns_in(box: Box, frame: Frame) -> int:
-    return 0 if frame.points is None else int(in_box(frame.points, box).sum())

@@ -3,25 +3,23 @@
 import json
 import os
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from vggd_ns.data.drives import Drives
 from vggd_ns.data.frames import Frame
 from vggd_ns.data.identity import boxes_identity, frames_identity
 from vggd_ns.data.loading import in_order
-from vggd_ns.data.sources.nuscenes.writer import TablesWriter
-from vggd_ns.data.sources.own.rig import Mountings
-from vggd_ns.export.replay.drive import Reconstructed, Replayer, frame_threads
-from vggd_ns.export.replay.dry_run import forecast, try_frames
+from vggd_ns.export.replay.drive import Draw, Replayer, frame_threads
+from vggd_ns.export.replay.dry_run import check_other_drives, forecast, try_frames
 from vggd_ns.export.replay.frames import Written, files_of, pictures_of, write_frame
 from vggd_ns.export.replay.new_tables import write_new_tables
-from vggd_ns.export.replay.plan import Plan, Settings
+from vggd_ns.export.replay.plan import Plan
 from vggd_ns.export.replay.source_tables import SourceTables
+from vggd_ns.export.replay.tables import DetectorTables
 from vggd_ns.export.replay.video import write_video
 from vggd_ns.export.replay.workspace import VIDEO, Workspace
 from vggd_ns.reconstruction.reconstructor import Reconstructor
@@ -29,31 +27,11 @@ from vggd_ns.runs.model_folder import checksum
 from vggd_ns.support import ranks
 from vggd_ns.support.console import progress, say
 from vggd_ns.support.errors import BadFileError, VggdError
-from vggd_ns.support.files import digest, release, write_json
+from vggd_ns.support.files import digest, release
 from vggd_ns.support.journal import Journal
 from vggd_ns.support.outputs import exclusive
 
 _MANY_SCENES = 20
-
-
-def plan_for(drives: Drives, scenes: Sequence[str], settings: Settings, rig: Mountings | None) -> Plan:
-    """By default of every scene."""
-    settings.check()
-    chosen = {drives[name].name for name in scenes}
-    plan = Plan(drives, [name for name in drives if name in chosen or not chosen], settings, rig, keeps_tables=False)
-    if not any(plan.numbers(drives[name]) for name in plan.scenes):
-        raise VggdError(f"{drives.root} has no usable key frame in those scenes. Leave out --key-frames.")
-    has_car = all(_first_frame_has_car(drives, name) for name in plan.scenes)
-    return replace(plan, keeps_tables=drives.source.version is not None and has_car)
-
-
-def _first_frame_has_car(drives: Drives, scene: str) -> bool:
-    for number in range(len(drives[scene])):
-        try:
-            return drives[scene][number].ego_to_world is not None
-        except BadFileError:
-            continue
-    return True
 
 
 def replay(
@@ -70,6 +48,8 @@ def replay(
         if leads:
             workspace.check(job, overwrite)
         dry_run = try_frames(reconstructor, plan, pool)
+        if not workspace.resumes(job):
+            check_other_drives(reconstructor, dry_run, pool)
         plan = dry_run.plan
         finished = None
         if leads:
@@ -107,12 +87,12 @@ def _identity(reconstructor: Reconstructor, plan: Plan) -> dict[str, Any]:
 def _readable_frames(plan: Plan, scene: str, numbers: Iterable[int]) -> Iterator[Frame]:
     for number in numbers:
         with suppress(BadFileError):
-            yield plan.drives[scene][number]
+            yield plan.frame(scene, number)
 
 
 def _planned_pictures(plan: Plan) -> Iterator[str]:
     for scene in plan.scenes:
-        for frame in _readable_frames(plan, scene, plan.numbers(plan.drives[scene])):
+        for frame in _readable_frames(plan, scene, plan.drawn(scene)):
             for target in plan.targets(scene, frame):
                 yield from pictures_of(target)
 
@@ -122,7 +102,7 @@ def _open_journals(plan: Plan, workspace: Workspace) -> dict[str, Journal[Writte
     journals = {}
     scenes = plan.scenes[ranks.rank() :: ranks.count()]
     for scene in progress(scenes, "Reading the scenes' poses", show=len(scenes) > _MANY_SCENES):
-        frames = list(_readable_frames(plan, scene, range(len(plan.drives[scene]))))
+        frames = list(_readable_frames(plan, scene, range(len(plan.drive(scene)))))
         journals[scene] = workspace.journal(scene, [frames_identity(frames), boxes_identity(frames), plan.height])
         if journals[scene].drop_stale():
             say(
@@ -148,24 +128,22 @@ def _write_frames(
     root, left = workspace.frames_root, {}
     for scene, journal in journals.items():
         done = _done(journal, root)
-        left[scene] = [number for number in plan.numbers(plan.drives[scene]) if number not in done]
+        left[scene] = [number for number in plan.numbers(scene) if number not in done]
     total = sum(map(len, left.values()))
-    if earlier := sum(len(plan.numbers(plan.drives[scene])) for scene in journals) - total:
+    if earlier := sum(len(plan.numbers(scene)) for scene in journals) - total:
         say(f"Going on after {earlier:,} frames.")
 
-    def write(
-        replayer: Replayer, number: int, current: Future[Reconstructed], others: list[Future[Reconstructed]]
-    ) -> tuple[str, Written]:
-        scene, frame = replayer.drive.name, replayer.drive[number]
-        workspace.note_started(files_of(plan, scene, frame))
-        return scene, write_frame(root, plan, scene, number, frame, replayer.novel_views(frame, current, others))
+    def write(scene: str, number: int, draw: Draw | None) -> tuple[str, Written]:
+        frame = plan.frame(scene, number)
+        workspace.note_started(files_of(plan, scene, number, frame))
+        return scene, write_frame(root, plan, scene, number, frame, () if draw is None else draw(frame))
 
     def queued() -> Iterator[Future]:
         for scene, numbers in left.items():
             if numbers:
-                replayer = Replayer(reconstructor, plan, plan.drives[scene], pool)
+                replayer, drawn = Replayer(reconstructor, plan, scene, pool), set(plan.drawn(scene))
                 for number in numbers:
-                    yield pool.submit(write, replayer, number, *replayer.ask_for(number))
+                    yield pool.submit(write, scene, number, replayer.prepare(number) if number in drawn else None)
 
     name = "Replaying" if ranks.count() == 1 else f"Replaying on rank {ranks.rank()}"
     for future in progress(in_order(queued(), ahead=threads + 1), name, total):
@@ -183,34 +161,30 @@ def _finish(
     def done(scene: str) -> dict[int, Written]:
         return _done(journals[scene], workspace.frames_root)
 
-    unseen, decibels, listed, written_scenes, files = [], [], 0, [], set()
+    unseen, decibels, listed, drawn, files = [], [], 0, {}, set()
     for scene in plan.scenes:
-        drive, written = plan.drives[scene], done(scene)
-        listed += len(plan.numbers(drive)) + (0 if plan.settings.key_frames else drive.left_out)
-        unseen += [statistics.fmean(entry.unseen) for entry in written.values()]
-        decibels += [entry.psnr for entry in written.values() if entry.psnr is not None]
-        files.update(name for entry in written.values() for name in entry.files)
-        written_scenes += [scene] * bool(written)
-    if not written_scenes:
+        drive, written = plan.drive(scene), done(scene).values()
+        is_whole = len(plan.drawn(scene)) == len(drive) and not plan.settings.key_frames
+        listed += len(plan.drawn(scene)) + (drive.left_out if is_whole else 0)
+        unseen += [statistics.fmean(entry.unseen) for entry in written if entry.is_drawn]
+        decibels += [entry.psnr for entry in written if entry.psnr is not None]
+        files.update(name for entry in written for name in entry.files)
+        drawn[scene] = [entry.number for entry in written if entry.is_drawn]
+    if not unseen:
         raise VggdError("No frame could be read. Mend the files named above, and run the same command again.")
 
-    staging = workspace.staging
-    tables = TablesWriter(staging / plan.version)
+    tables = DetectorTables(workspace.staging, plan)
     if plan.keeps_tables:
-        SourceTables(tables, staging, plan).write(done)
+        SourceTables(tables, plan).write(done)
     else:
-        write_new_tables(tables, staging, plan, done)
+        write_new_tables(tables, plan, done)
     tables.finish()
-    source = plan.drives.source
-    splits = {"train": source.train.scenes, "val": source.val.scenes}
-    splits = {split: [name for name in names if name in written_scenes] for split, names in splits.items()}
-    if not set(splits["train"]) & set(splits["val"]) and any(splits.values()):
-        write_json(tables.folder / "splits.json", splits)
-    shown = written_scenes[0]
-    write_video(staging / workspace.name_of(VIDEO), workspace.frames_root, plan, shown, list(done(shown)), boxes)
+    shown = next(scene for scene in drawn if drawn[scene])
+    write_video(workspace.staging / workspace.name_of(VIDEO), workspace.frames_root, plan, shown, drawn[shown], boxes)
 
     record = job | {"frames": len(unseen), "frames_skipped": listed - len(unseen), "unseen": statistics.fmean(unseen)}
     if decibels:
         record["psnr"] = statistics.fmean(decibels)
+    record["unmatched_categories"] = dict(tables.unmatched)
     workspace.finish(files, record)
     return record

@@ -7,7 +7,6 @@ from pathlib import Path
 from vggd_ns.data.records import Shot
 from vggd_ns.data.sensors.images import Window, read_image
 from vggd_ns.export.replay.plan import Plan
-from vggd_ns.geometry.rotations import invert
 from vggd_ns.pictures.surround import surround, with_boxes
 from vggd_ns.pictures.video import video_writer
 from vggd_ns.reconstruction.motion import box_corners
@@ -17,20 +16,18 @@ _TILE_HEIGHT = 360
 
 
 def write_video(path: Path, root: Path, plan: Plan, scene: str, numbers: Sequence[int], boxes: bool) -> None:
-    drive = plan.drives[scene]
-    fps = drive.rate * len(plan.numbers(drive)) / len(drive)
-    first = plan.targets(scene, drive[numbers[0]])
-    optical_axes = [(invert(target.car_to_world) @ target.camera.camera_to_world[0])[:, 2] for target in first]
-    bearings = [-math.atan2(axis[1], axis[0]) for axis in optical_axes]
+    fps = plan.drive(scene).rate * len(plan.drawn(scene)) / len(plan.span(scene))
+    first = plan.targets(scene, plan.frame(scene, numbers[0]))
+    bearings = [-math.radians(target.bearing) for target in first]
     height = min(_TILE_HEIGHT, first[0].camera.height)
     sizes = [(height, max(round(height * target.camera.width / target.camera.height), 1)) for target in first]
     with video_writer(path, max(fps, 1)) as add:
         for number in progress(numbers, f"Writing {path.name}"):
-            frame = drive[number]
+            frame = plan.frame(scene, number)
             shown = frame.boxes if boxes else []
             corners, kinds = [box_corners(box) for box in shown], [box.category for box in shown]
             tiles = []
             for target, size in zip(plan.targets(scene, frame), sizes):
-                shot = Shot(target.channel, root / target.filename, target.camera, lens=target.lens)
-                tiles.append(with_boxes(read_image(shot, Window(size)), target.camera.resized(*size), corners, kinds))
+                picture = read_image(Shot(target.channel, root / target.filename, target.camera), Window(size))
+                tiles.append(with_boxes(picture, target.camera.resized(*size), target.lens, corners, kinds))
             add(surround(tiles, bearings))

@@ -73,6 +73,11 @@ class Workspace:
         folders = [folder for folder in (self._progress, self.output / _PROGRESS) if (folder / _JOB).exists()]
         return next((folder for folder in folders if read_json(folder / _JOB).get("version") == self.version), None)
 
+    def resumes(self, job: dict[str, Any]) -> bool:
+        """Whether the output holds this very job, stopped."""
+        stopped = self._stopped()
+        return stopped is not None and read_json(stopped / _JOB) == job
+
     def _is_finished(self) -> bool:
         return self._manifest.exists() or self._manifest.is_pending() or self._version_of_record() == self.version
 
@@ -114,8 +119,7 @@ class Workspace:
 
         Returns the record if the job had been stopped when its files were whole, and is now done.
         """
-        stopped = self._stopped()
-        is_same = stopped is not None and read_json(stopped / _JOB) == job
+        is_same = self.resumes(job)
         others = self._files_of_others()
         if self._manifest.is_pending():
             self._manifest.finish_publishing(self.staging, self.version, others)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,9 +15,10 @@ from vggd_ns.data.recordings.poses import Poses, matrices, turns
 from vggd_ns.data.recordings.source import DriveSource
 from vggd_ns.data.recordings.streams import CameraStream, LidarStream, Optics, Recording, Stream
 from vggd_ns.data.records import Box
-from vggd_ns.data.sensors.clouds import read_returns
+from vggd_ns.data.sensors.clouds import Returns, read_returns
 from vggd_ns.data.sources.locate import find_tables
 from vggd_ns.data.sources.nuscenes.boxes import BoxTable, open_boxes
+from vggd_ns.data.sources.nuscenes.originals import renamed_scenes
 from vggd_ns.data.sources.nuscenes.tables import TABLES, open_tables
 from vggd_ns.data.splits import Splits
 from vggd_ns.support.errors import VggdError
@@ -38,6 +39,8 @@ class NuScenes(DriveSource):
         self.version: str | None = self.folder.name
         self.bin_source = "cut from nuScenes-layout tables"
         self._tables = open_tables(self.root, self.folder)
+        self.aliases = renamed_scenes(self.folder)
+        self.time_unit = self._tables.summary.time_unit
         self._mountings = matrices(self._tables.sensor_poses)
         self.notes += self._tables.summary.notes
         names = self._tables.summary.scene_names
@@ -48,7 +51,11 @@ class NuScenes(DriveSource):
         return names
 
     def official_splits(self) -> Splits | None:
-        return self._tables.summary.official
+        return None if self.aliases else self._tables.summary.official
+
+    def read_sweep(self, path: Path) -> Returns:
+        """nuScenes' own rows have five columns. Other datasets in its layout have any number."""
+        return read_returns(path, columns=None if self._tables.summary.official is None else 5)
 
     def stamps(self) -> object:
         return self._tables.stamps
@@ -63,9 +70,7 @@ class NuScenes(DriveSource):
             CameraStream(**self._stream(name, rows, car_to_ego), optics=self._optics(rows))
             for name, rows in zip(names, camera_rows)
         ]
-        # nuScenes' own rows have five columns. Other datasets in its layout have any number.
-        read = partial(read_returns, columns=None if self.official_splits() is None else 5)
-        lidar = LidarStream(**self._stream("lidar", lidar_rows, car_to_ego), read=read)
+        lidar = LidarStream(**self._stream("lidar", lidar_rows, car_to_ego), read=self.read_sweep)
         recording = Recording(cameras, lidar, may_lack_heights=True)
         if not (self.folder / "sample_annotation.json").exists():
             return recording

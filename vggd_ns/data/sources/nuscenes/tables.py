@@ -1,6 +1,7 @@
 """nuScenes' tables of sensors and files as arrays, with only the fields that we use."""
 
 from array import array
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,8 @@ class _File(msgspec.Struct, gc=False):
     filename: str
     height: int | None = None
     width: int | None = None
+    blank: bool = False
+    """A replay's stand-in for a sensor that the car lacks."""
 
 
 class Summary(msgspec.Struct):
@@ -62,6 +65,7 @@ class Summary(msgspec.Struct):
     """By calibration."""
     official: Splits | None
     notes: list[str]
+    time_unit: str
 
 
 @dataclass
@@ -115,7 +119,11 @@ def _channels(folder: Path, sensors: list[_Sensor]) -> tuple[list[str], list[str
         raise VggdError(f'{folder / "sensor.json"} lists no sensor whose modality is "camera". Add the cameras.')
     cameras = [name for name in NUSCENES_CAMERAS if name in listed] + [n for n in listed if n not in NUSCENES_CAMERAS]
     lidars = {sensor.channel for sensor in sensors if sensor.modality == "lidar"}
-    return cameras, sorted(lidars, key=lambda name: ("CONCAT" not in name, "TOP" not in name, name))
+    return cameras, best_first(lidars)
+
+
+def best_first(lidars: Iterable[str]) -> list[str]:
+    return sorted(lidars, key=lambda name: ("CONCAT" not in name, "TOP" not in name, name))
 
 
 def _lenses(folder: Path, of_camera: list[bool]) -> dict[int, Lens]:
@@ -169,7 +177,7 @@ def _read_tables(root: Path, folder: Path) -> tuple[Arrays, Stamps]:
         sample = sample_of.get(row.sample_token)
         if calibration is None or sample is None:
             orphans += 1
-        elif channels[calibration] >= 0:
+        elif channels[calibration] >= 0 and not row.blank:
             pose = pose_numbers.setdefault(row.ego_pose_token, len(pose_numbers))
             values.fromlist([calibration, sample, pose, row.is_key_frame, row.height or 0, row.width or 0])
             times.append(row.timestamp)
@@ -194,7 +202,7 @@ def _read_tables(root: Path, folder: Path) -> tuple[Arrays, Stamps]:
     if unit != "microseconds":
         notes.append(f"Its timestamps are read as {unit}.")
     names = [row.name for row in scenes]
-    summary = Summary(names, cameras, lenses, official_splits(names, folder.name), notes)
+    summary = Summary(names, cameras, lenses, official_splits(names, folder.name), notes, unit)
     arrays = {
         "summary": np.array(msgspec.json.encode(summary)),
         "stream": stream[order],

@@ -1,5 +1,6 @@
 """Writing drives in nuScenes' layout."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from PIL import Image
 from torch import Tensor
 
 from vggd_ns.data.records import Box
+from vggd_ns.data.sensors.clouds import Returns, intensity_of
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.rotations import invert, matrix_to_quaternion
@@ -30,7 +32,7 @@ TABLES = (
 )
 """The devkit insists on each."""
 LIDAR = "LIDAR_TOP"
-_SHARED = ("calibrated_sensor", "category", "sensor")
+_SHARED = ("attribute", "calibrated_sensor", "category", "instance", "sensor")
 """Tables whose rows several scenes may name."""
 
 
@@ -50,7 +52,7 @@ def optics_fields(camera: Cameras, lens: Lens | None) -> Row:
     return fields
 
 
-def file_name(scene: str, channel: str, timestamp: int, key: bool, suffix: str) -> str:
+def file_name(scene: str, channel: str, timestamp: int | str, key: bool, suffix: str) -> str:
     name = safe_name(channel)
     return f"{'samples' if key else 'sweeps'}/{name}/{safe_name(scene)}__{name}__{timestamp}.{suffix}"
 
@@ -68,9 +70,13 @@ def save_image(pixels: UInt8[np.ndarray, "height width 3"], path: Path) -> None:
     Image.fromarray(pixels).save(path, quality=95, subsampling=0, compress_level=1)
 
 
-def save_points(points: Float[np.ndarray, "point 3"], path: Path) -> None:
-    """Rows of five float32. Intensity and ring are 0."""
-    path.write_bytes(np.pad(points[:, :3], ((0, 0), (0, 2))).astype("<f4").tobytes())
+def lidar_bytes(returns: Returns) -> bytes:
+    """Rows of five float32: x, y, z, intensity and ring. What the returns lack is 0."""
+    rows = np.zeros((len(returns), 5), "<f4")
+    rows[:, : returns.shape[1]] = returns[:, :5]
+    if (intensity := intensity_of(returns)) is not None:
+        rows[:, 3] = intensity
+    return rows.tobytes()
 
 
 class TablesWriter:
@@ -109,30 +115,50 @@ class TablesWriter:
 
 
 class SceneRows:
-    """One scene's rows. Add samples, and each sensor's files, in time order. Times are microseconds."""
+    """One scene's rows, new ones or another dataset's. Times are microseconds."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, scene: Row | None = None) -> None:
         self.name = name
-        self._tables: dict[str, dict[str, Row]] = defaultdict(dict)
-        self._streams: dict[str, list[Row]] = defaultdict(list)
-        self._tracks: dict[str, list[Row]] = defaultdict(list)
+        self.tables: dict[str, dict[str, Row]] = defaultdict(dict)
+        """By token, but for the samples and their files."""
         self.samples: list[Row] = []
-        self.log = self._row("log", name, logfile=name, vehicle="", date_captured="", location="")
-        self._scene = self._row("scene", name, name=name, description="", log_token=self.log["token"])
+        self.streams: dict[str, list[Row]] = defaultdict(list)
+        """Each sensor's files."""
+        self._tracks: dict[str, str] = {}
+        if scene is None:
+            log = self._row("log", name, logfile=name, vehicle="", date_captured="", location="")
+            scene = self._row("scene", name, name=name, description="", log_token=log["token"])
+        self.scene = self.keep("scene", scene)
+
+    def keep(self, table: str, row: Row) -> Row:
+        """Returns the first row that had its token."""
+        return self.tables[table].setdefault(row["token"], row)
 
     def _row(self, table: str, identity: object, /, **values: Any) -> Row:
-        token = digest(table, identity)
-        return self._tables[table].setdefault(token, {"token": token, **values})
+        return self.keep(table, {"token": digest(table, identity), **values})
 
     def add_sample(self, timestamp: int) -> Row:
-        row = self._row("sample", (self.name, timestamp), timestamp=timestamp, scene_token=self._scene["token"])
-        self.samples.append(row)
-        return row
+        token = digest("sample", (self.name, timestamp))
+        self.samples.append({"token": token, "timestamp": timestamp, "scene_token": self.scene["token"]})
+        return self.samples[-1]
+
+    def keep_samples(self, samples: Sequence[Row]) -> None:
+        """The others' boxes go, and their files become sweeps."""
+        self.samples = list(samples)
+        kept = {sample["token"] for sample in samples}
+        annotations = self.tables["sample_annotation"]
+        self.tables["sample_annotation"] = {key: row for key, row in annotations.items() if row["sample_token"] in kept}
+        for stream in self.streams.values():
+            for row in stream:
+                row["is_key_frame"] = row["is_key_frame"] and row["sample_token"] in kept
+
+    def track_of(self, annotation: Row) -> str:
+        """As `Box.track` has it."""
+        return self._tracks.get(annotation["instance_token"], annotation["instance_token"])
 
     def add_file(
         self,
-        sample: Row,
-        key: bool,
+        sample: Row | None,
         channel: str,
         filename: str,
         timestamp: int,
@@ -140,32 +166,36 @@ class SceneRows:
         ego_to_world: Pose,
         camera: Cameras | None = None,
         lens: Lens | None = None,
-    ) -> None:
+    ) -> Row:
+        """A key frame's file, or without a `sample` a sweep."""
         sensor = self._row("sensor", channel, channel=channel, modality="lidar" if camera is None else "camera")
         optics = {"camera_intrinsic": []} if camera is None else optics_fields(camera, lens)
         mounting = {"sensor_token": sensor["token"], **optics, **pose_fields(invert(ego_to_world) @ sensor_to_world, 7)}
         identity = (self.name, channel, timestamp)
         height, width = (0, 0) if camera is None else camera.size
-        row = self._row(
-            "sample_data",
-            identity,
-            sample_token=sample["token"],
-            ego_pose_token=self._row("ego_pose", identity, timestamp=timestamp, **pose_fields(ego_to_world))["token"],
-            calibrated_sensor_token=self._row("calibrated_sensor", mounting, **mounting)["token"],
-            timestamp=timestamp,
-            fileformat=filename.split(".")[1],
-            is_key_frame=key,
-            height=height,
-            width=width,
-            filename=filename,
-        )
-        self._streams[channel].append(row)
+        row = {
+            "token": digest("sample_data", identity),
+            "sample_token": "" if sample is None else sample["token"],
+            "ego_pose_token": self._row("ego_pose", identity, timestamp=timestamp, **pose_fields(ego_to_world))[
+                "token"
+            ],
+            "calibrated_sensor_token": self._row("calibrated_sensor", mounting, **mounting)["token"],
+            "timestamp": timestamp,
+            "fileformat": filename.split(".")[1],
+            "is_key_frame": sample is not None,
+            "height": height,
+            "width": width,
+            "filename": filename,
+        }
+        self.streams[channel].append(row)
+        return row
 
-    def add_box(self, sample: Row, box: Box, returns: int) -> None:
+    def add_box(self, sample: Row, box: Box) -> None:
         category = self._row("category", box.category, name=box.category, description="")
         instance = self._row("instance", (self.name, box.track), category_token=category["token"])
+        self._tracks[instance["token"]] = box.track
         length, width, height = box.size
-        row = self._row(
+        self._row(
             "sample_annotation",
             (sample["token"], box.track),
             sample_token=sample["token"],
@@ -173,22 +203,49 @@ class SceneRows:
             visibility_token="",
             attribute_tokens=[],
             size=[float(width), float(length), float(height)],
-            num_lidar_pts=returns,
+            num_lidar_pts=0,
             num_radar_pts=0,
             **pose_fields(box.box_to_world.double()),
         )
-        self._tracks[instance["token"]].append(row)
 
     def write(self, tables: TablesWriter) -> None:
-        for rows in (self.samples, *self._streams.values(), *self._tracks.values()):
-            link(rows)
+        self.samples.sort(key=_time)
+        link(self.samples)
         first, last = self.samples[0]["token"], self.samples[-1]["token"]
-        self._scene.update(nbr_samples=len(self.samples), first_sample_token=first, last_sample_token=last)
-        for token, rows in self._tracks.items():
-            ends = {"first_annotation_token": rows[0]["token"], "last_annotation_token": rows[-1]["token"]}
-            self._tables["instance"][token].update(nbr_annotations=len(rows), **ends)
-        for table, rows in self._tables.items():
+        self.scene.update(nbr_samples=len(self.samples), first_sample_token=first, last_sample_token=last)
+        tables.add("sample", self.samples)
+        for stream in self.streams.values():
+            stream.sort(key=_time)
+            link(stream)
+            self._give_sweeps_their_samples(stream)
+            tables.add("sample_data", stream)
+        self._link_tracks()
+        for table, rows in self.tables.items():
             tables.add(table, rows.values())
+
+    def _give_sweeps_their_samples(self, stream: Sequence[Row]) -> None:
+        """A sweep belongs to the sample that follows it, toward which the devkit interpolates its boxes."""
+        keys = [(row["timestamp"], row["sample_token"]) for row in stream if row["is_key_frame"]]
+        times, tokens = zip(*(keys or [(sample["timestamp"], sample["token"]) for sample in self.samples]))
+        for row in stream:
+            if not row["is_key_frame"]:
+                row["sample_token"] = tokens[min(bisect_left(times, row["timestamp"]), len(tokens) - 1)]
+
+    def _link_tracks(self) -> None:
+        """An instance that has no box left goes."""
+        times = {sample["token"]: sample["timestamp"] for sample in self.samples}
+        tracks = defaultdict(list)
+        for row in sorted(self.tables["sample_annotation"].values(), key=lambda row: times[row["sample_token"]]):
+            tracks[row["instance_token"]].append(row)
+        self.tables["instance"] = {token: row for token, row in self.tables["instance"].items() if token in tracks}
+        for token, rows in tracks.items():
+            link(rows)
+            ends = {"first_annotation_token": rows[0]["token"], "last_annotation_token": rows[-1]["token"]}
+            self.tables["instance"][token].update(nbr_annotations=len(rows), **ends)
+
+
+def _time(row: Row) -> float:
+    return row["timestamp"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,25 +284,25 @@ class DriveWriter:
             self._scenes[scene] = SceneRows(scene)
         rows = self._scenes[scene]
         key = key or not rows.samples
-        sample = rows.add_sample(round(photos[0].time * 1e6)) if key else rows.samples[-1]
+        sample = rows.add_sample(round(photos[0].time * 1e6)) if key else None
 
         def add(channel: str, suffix: str, item: Photo | Cloud, pose: Pose, camera: Cameras | None = None) -> Path:
             timestamp = round(item.time * 1e6)
             filename = file_name(scene, channel, timestamp, key, suffix)
-            rows.add_file(sample, key, channel, filename, timestamp, pose, item.ego_to_world, camera)
+            rows.add_file(sample, channel, filename, timestamp, pose, item.ego_to_world, camera)
             (self.root / filename).parent.mkdir(parents=True, exist_ok=True)
             return self.root / filename
 
         for photo in photos:
             save_image(photo.image, add(photo.channel, "jpg", photo, photo.camera.camera_to_world[0], photo.camera))
         if cloud is not None:
-            save_points(cloud.points, add(LIDAR, "pcd.bin", cloud, cloud.lidar_to_world))
+            add(LIDAR, "pcd.bin", cloud, cloud.lidar_to_world).write_bytes(lidar_bytes(cloud.points))
 
     def finish(self, splits: dict[str, list[str]] | None = None) -> None:
         tables = TablesWriter(self.root / self.version)
         for rows in self._scenes.values():
             rows.write(tables)
-        tables.add_blank_map(self.root, [rows.log["token"] for rows in self._scenes.values()])
+        tables.add_blank_map(self.root, [rows.scene["log_token"] for rows in self._scenes.values()])
         tables.finish()
         if splits is not None:
             write_json(self.root / self.version / "splits.json", splits)
