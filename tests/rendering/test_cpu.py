@@ -23,12 +23,16 @@ def test_values_and_all_five_gradients_match_the_float64_twin(seed, size, shape)
 
 def test_projection_matches_gsplats():
     gaussians, camera = cloud(2000, seed=3), ring(1)
-    arrays = [tensor.contiguous().numpy() for tensor in gaussians.tensors]
-    sources, splats, _ = projection.project(*arrays, projection.pack(camera, 0.2)[0], 0, len(gaussians))
+    sources, splats, _ = projection.project(
+        projection.fields(gaussians.tensors), projection.pack(camera, 0.2)[0], 0, len(gaussians)
+    )
     radii, centres, depths, conics = project_with_gsplat(gaussians.map(torch.Tensor.double), camera)
     assert len(sources) > 200 and (radii[sources] > 0).all()
     expected = torch.cat([centres, conics, depths[:, None]], dim=1)[sources].float()
-    torch.testing.assert_close(torch.from_numpy(splats[:, [0, 1, 2, 3, 4, 9]]), expected, rtol=1e-5, atol=1e-6)
+    found = torch.from_numpy(splats[:, [0, 1, 2, 3, 4, 9]])
+    torch.testing.assert_close(found[:, 2:], expected[:, 2:], rtol=1e-5, atol=1e-6)
+    float32_step = camera.width * torch.finfo(torch.float32).eps
+    torch.testing.assert_close(found[:, :2], expected[:, :2], rtol=1e-5, atol=float32_step)
 
 
 def test_one_round_gaussian_has_its_closed_form():

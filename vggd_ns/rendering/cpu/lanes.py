@@ -1,4 +1,4 @@
-"""Eight float32 numbers that numba keeps in one vector register.
+"""Sixteen float32 numbers that numba keeps in vector registers.
 
 A splat covers only a few pixels of a row, too few for the compiler to vectorise the loop by itself. With this type the
 kernels say it outright. LLVM lowers it to whatever the processor has. Arithmetic and comparisons work lane by lane and
@@ -14,10 +14,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
+LANES = 16
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BITS = ir.VectorType(ir.IntType(1), LANES)
-_FAST = ("contract", "reassoc", "nsz")
+_FAST = ("contract", "nsz")
 
 
 class _LanesType(types.Type):
@@ -71,6 +71,7 @@ _define([operator.truediv], _lanes, lambda builder, a, b: builder.fdiv(a, b))
 _define([operator.lt], _mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
 _define([operator.gt], _mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
 _define([operator.ge], _mask, lambda builder, a, b: builder.fcmp_ordered(">=", a, b))
+_define([operator.eq], _mask, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
 _define([operator.and_], _mask, lambda builder, a, b: builder.and_(a, b))
 
 
@@ -80,12 +81,28 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 def _load(_: Any, array: Any, offset: Any) -> Any:
-    """Eight numbers from a flat offset into a contiguous float32 array. Bounds are not checked."""
+    """Sixteen numbers from a flat offset into a contiguous float32 array. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values), align=4, typ=_FLOATS)
 
     return _lanes(array, offset), generate
+
+
+def _load_strided(_: Any, array: Any, offset: Any, stride: Any, count: Any) -> Any:
+    """`count` numbers that lie `stride` apart. The last fills the remaining lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        place, step, left = values[1:]
+        lanes = _FLOATS(None)
+        for lane in range(LANES):
+            number = builder.load(builder.gep(data, [place]), typ=ir.FloatType())
+            lanes = builder.insert_element(lanes, number, ir.IntType(32)(lane))
+            place = builder.select(builder.icmp_signed(">", left, left.type(lane + 1)), builder.add(place, step), place)
+        return lanes
+
+    return _lanes(array, types.int64, types.int64, types.int64), generate
 
 
 def _store(_: Any, array: Any, offset: Any, value: Any) -> Any:
@@ -98,13 +115,33 @@ def _store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 def _add_lanes(builder: Any, value: Any) -> Any:
     kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _FLOATS])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32")
-    return builder.call(function, [ir.FloatType()(0), value], fastmath=_FAST)
+    return builder.call(function, [ir.FloatType()(0), value], fastmath=(*_FAST, "reassoc"))
 
 
 def _any_lane(builder: Any, mask: Any) -> Any:
     return builder.icmp_unsigned("!=", builder.bitcast(mask, ir.IntType(LANES)), ir.IntType(LANES)(0))
 
 
+def _llvm_function(name: str) -> Any:
+    def call(builder: Any, value: Any) -> Any:
+        kind = ir.FunctionType(_FLOATS, [_FLOATS])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), [value])
+
+    return intrinsic(lambda _, a: _lanewise(_lanes, call, a))
+
+
+def _choose(comparison: str) -> Any:
+    """The first where the comparison holds, and else the second: also where either is NaN."""
+    return intrinsic(
+        lambda _, a, b: _lanewise(
+            _lanes, lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b), a, b
+        )
+    )
+
+
+sqrt, log, floor, ceil, absolute = map(_llvm_function, ("sqrt", "log", "floor", "ceil", "fabs"))
+minimum, maximum = _choose("<"), _choose(">")
+load_strided: Any = intrinsic(_load_strided)
 load: Any = intrinsic(_load)
 store: Any = intrinsic(_store)
 broadcast: Any = intrinsic(lambda _, a: _lanewise(_lanes, lambda _, value: value, a))

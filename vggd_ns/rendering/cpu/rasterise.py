@@ -13,13 +13,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from jaxtyping import Float32, Float64, Int32
+from jaxtyping import Float64, Int32
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from vggd_ns.geometry import Cameras, Gaussians
 from vggd_ns.rendering.cpu import compositing, projection
-from vggd_ns.rendering.cpu.projection import SPLAT_SIZE, TILE
+from vggd_ns.rendering.cpu.lanes import LANES
+from vggd_ns.rendering.cpu.projection import COLUMNS, SPLAT_SIZE, TILE
 
 T = TypeVar("T")
 _CHUNK = 16_384
@@ -55,43 +56,67 @@ class _View:
     camera: Float64[np.ndarray, " 19"]
     sources: list[Int32[np.ndarray, " splat"]]
     """For each chunk of Gaussians, those that became splats."""
-    splats: Float32[np.ndarray, "splat 10"]
-    boxes: Int32[np.ndarray, "splat 4"]
-    bands: list[tuple[compositing.Members, compositing.Blocks]]
+    bands: list[tuple[compositing.Members, compositing.Splats, compositing.Visits, compositing.Blocks]]
 
 
 def project(
-    arrays: list[np.ndarray], camera: np.ndarray
+    gaussians: projection.Fields, camera: np.ndarray
 ) -> tuple[list[Int32[np.ndarray, " splat"]], compositing.Splats, compositing.Boxes]:
     """For each chunk of Gaussians those that became splats, and all splats with their boxes."""
-    means, quats, scales, opacities, colors = arrays
+    count = _count(gaussians)
     chunks = share(
-        lambda first: projection.project(means, quats, scales, opacities, colors, camera, first, first + _CHUNK),
-        range(0, max(len(means), 1), _CHUNK),
+        lambda first: projection.project(gaussians, camera, first, min(first + _CHUNK, count)),
+        range(0, max(count, 1), _CHUNK),
     )
     sources, splat_chunks, box_chunks = zip(*chunks)
     return list(sources), np.concatenate(splat_chunks), np.concatenate(box_chunks)
 
 
-def _draw(arrays: list[np.ndarray], camera: np.ndarray, image: Float32[np.ndarray, "5 height width"]) -> _View:
-    sources, splats, boxes = project(arrays, camera)
-    bands = share(lambda top: compositing.composite(splats, boxes, top, image), range(0, image.shape[1], TILE))
-    return _View(camera, sources, splats, boxes, bands)
+def in_bands(
+    job: Callable[[int, compositing.Members, compositing.Splats, compositing.Boxes], T],
+    splats: compositing.Splats,
+    boxes: compositing.Boxes,
+    height: int,
+) -> list[T]:
+    """Run a job on each band's top row and its splats, sorted by depth."""
+    count = -(-height // TILE)
+    members, starts = compositing.members_by_band(boxes, count)
+
+    def run(band: int) -> T:
+        return job(band * TILE, *compositing.sorted_by_depth(splats, boxes, members[starts[band] : starts[band + 1]]))
+
+    # The fullest bands go first, so that no thread is left with one at the end.
+    order = np.argsort(-np.diff(starts)).tolist()
+    done = dict(zip(order, share(run, order)))
+    return [done[band] for band in range(count)]
 
 
-def _differentiate(arrays: list[np.ndarray], view: _View, d_image: np.ndarray, gradients: list[np.ndarray]) -> None:
+def _count(gaussians: projection.Fields) -> int:
+    return len(gaussians[3][0])
+
+
+def _draw(gaussians: projection.Fields, camera: np.ndarray, image: compositing.Image, keep: bool) -> _View:
+    def band(top: int, members: compositing.Members, splats: compositing.Splats, boxes: compositing.Boxes) -> Any:
+        drawn = compositing.composite(splats, boxes, top, image)
+        return (members, splats, *drawn) if keep else None
+
+    sources, splats, boxes = project(gaussians, camera)
+    return _View(camera, sources, in_bands(band, splats, boxes, image.shape[1]))
+
+
+def _differentiate(gaussians: projection.Fields, view: _View, d_image: np.ndarray, gradients: np.ndarray) -> None:
     def band(number: int) -> np.ndarray:
-        members, drawn = view.bands[number]
-        return compositing.composite_backward(view.splats, view.boxes, number * TILE, members, drawn, d_image)
+        _, splats, visits, drawn = view.bands[number]
+        return compositing.composite_backward(splats, number * TILE, visits, drawn, d_image)
 
-    d_splats = np.zeros((len(view.splats), SPLAT_SIZE), np.float32)
-    for (members, _), d_members in zip(view.bands, share(band, range(len(view.bands)))):
+    ends = np.cumsum([len(sources) for sources in view.sources])
+    d_splats = np.zeros((ends[-1], SPLAT_SIZE), np.float32)
+    for (members, *_), d_members in zip(view.bands, share(band, range(len(view.bands)))):
         compositing.add_rows(d_splats, members, d_members)
-    parts = np.split(d_splats, np.cumsum([len(sources) for sources in view.sources])[:-1])
-    means, quats, scales, _, _ = arrays
+    parts, count = np.split(d_splats, ends[:-1]), _count(gaussians)
     share(
         lambda chunk: projection.project_backward(
-            means, quats, scales, view.camera, view.sources[chunk], parts[chunk], tuple(gradients)
+            gaussians, count, view.camera, view.sources[chunk], parts[chunk], gradients
         ),
         range(len(parts)),
     )
@@ -100,9 +125,9 @@ def _differentiate(arrays: list[np.ndarray], view: _View, d_image: np.ndarray, g
 class _Rasterise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, cameras: Cameras, near: float, keep: bool, *tensors: Tensor) -> Tensor:
-        arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
+        gaussians = projection.fields(tensors)
         images = np.empty((len(cameras), 5, *cameras.size), np.float32)
-        views = (_draw(arrays, camera, image) for camera, image in zip(projection.pack(cameras, near), images))
+        views = (_draw(gaussians, camera, image, keep) for camera, image in zip(projection.pack(cameras, near), images))
         ctx.views = [view for view in views if keep]
         ctx.save_for_backward(*tensors)
         return torch.from_numpy(images)
@@ -110,11 +135,12 @@ class _Rasterise(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        arrays = [tensor.detach().contiguous().numpy() for tensor in ctx.saved_tensors]
-        gradients = [torch.zeros(array.shape) for array in arrays]
+        gaussians = projection.fields(ctx.saved_tensors)
+        count = _count(gaussians)
+        gradients = torch.from_numpy(np.zeros((sum(COLUMNS), -(-count // LANES) * LANES), np.float32))
         for view, d_image in zip(ctx.views, d_outputs[0].contiguous().numpy()):
-            _differentiate(arrays, view, d_image, [gradient.numpy() for gradient in gradients])
-        return None, None, None, *gradients
+            _differentiate(gaussians, view, d_image, gradients.numpy())
+        return None, None, None, *(part.T.squeeze(1) for part in gradients[:, :count].split(COLUMNS))
 
 
 def rasterise_cpu(gaussians: Gaussians, cameras: Cameras, near: float) -> tuple[Tensor, Tensor, Tensor]:

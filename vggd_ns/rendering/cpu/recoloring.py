@@ -10,17 +10,28 @@ from torch import Tensor
 
 from vggd_ns.geometry import Cameras, Gaussians
 from vggd_ns.rendering.cpu import projection
-from vggd_ns.rendering.cpu.compositing import Boxes, Members, Splats, add_rows, alpha_in_block, gather, sorted_members
+from vggd_ns.rendering.cpu.compositing import (
+    Boxes,
+    Members,
+    Splats,
+    add_rows,
+    alpha_in_block,
+    block_count,
+    block_of,
+    list_visits,
+    place_of,
+    visit_buffer,
+)
 from vggd_ns.rendering.cpu.lanes import LANES, any_lane, broadcast, load, store, total
 from vggd_ns.rendering.cpu.projection import TILE
-from vggd_ns.rendering.cpu.rasterise import project, share
+from vggd_ns.rendering.cpu.rasterise import in_bands, project, share
 
 _FAINT = 2e-3
 """A block in which a splat has less weight than this is left out."""
 
-Weights = Float32[np.ndarray, "visit 8"]
-Goal = Float32[np.ndarray, "block 4 8"]
-"""For each block of 4 x 2 pixels: the weighted red, green and blue of the target, and the pixels' weights."""
+Weights = Float32[np.ndarray, "visit 16"]
+Goal = Float32[np.ndarray, "block 4 16"]
+"""For each block of 4 x 4 pixels: the weighted red, green and blue of the target, and the pixels' weights."""
 Colors = Float32[np.ndarray, "gaussian 3"]
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy")
@@ -28,38 +39,34 @@ _kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 @_kernel
 def _weigh(
-    splats: Splats, boxes: Boxes, top: int, target: Float32[np.ndarray, "3 height width"], counted: np.ndarray
+    top: int,
+    members: Members,
+    splats: Splats,
+    boxes: Boxes,
+    target: Float32[np.ndarray, "3 height width"],
+    counted: np.ndarray,
 ) -> tuple[Members, Int32[np.ndarray, " end"], Int32[np.ndarray, " visit"], Weights, Goal]:
     """A band's splats, where each one's visits end, the block and weights of each visit, and the band's goal."""
-    members = sorted_members(splats, boxes, top)
-    splats, boxes = gather(splats, boxes, members, top)
     height, width = counted.shape
-    columns = (width + 3) >> 2
-    most = ((boxes[:, 1] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 2])).sum()
-    ends, blocks, weights = (
-        np.empty(len(members), np.int32),
-        np.empty(most, np.int32),
-        np.empty((most, LANES), np.float32),
-    )
-    lights = np.ones((TILE // 2 * columns, LANES), np.float32)
-    visits = 0
+    most = (((boxes[:, 1] + 3) >> 2) - (boxes[:, 0] >> 2)).sum() * (TILE // 4)
+    ends, blocks = np.empty(len(members), np.int32), np.empty(most, np.int32)
+    weights, lights = np.empty((most, LANES), np.float32), np.ones((block_count(width), LANES), np.float32)
+    listed, visits = visit_buffer(width), 0
     for n in range(len(members)):
-        for row in range(boxes[n, 2], boxes[n, 3]):
-            for column in range(boxes[n, 0], boxes[n, 1]):
-                block = row * columns + column
-                light = load(lights, block * LANES)
-                weight = light * alpha_in_block(splats, n, 4 * column, top + 2 * row)
-                if any_lane(weight > _FAINT):
-                    store(lights, block * LANES, light - weight)
-                    store(weights, visits * LANES, weight)
-                    blocks[visits] = block
-                    visits += 1
+        for visit in listed[: list_visits(splats, boxes, n, top, listed, 0)]:
+            light = load(lights, block_of(visit) * LANES)
+            weight = light * alpha_in_block(splats, visit, top)[0]
+            if any_lane(weight > _FAINT):
+                store(lights, block_of(visit) * LANES, light - weight)
+                store(weights, visits * LANES, weight)
+                blocks[visits] = block_of(visit)
+                visits += 1
         ends[n] = visits
 
     goal = np.zeros((len(lights), 4, LANES), np.float32)
     for y in range(min(TILE, height - top)):
         for x in range(width):
-            block, lane = (y >> 1) * columns + (x >> 2), (y & 1) * 4 + (x & 3)
+            block, lane = place_of(x, y)
             goal[block, 3, lane] = counted[top + y, x]
             for channel in range(3):
                 goal[block, channel, lane] = (
@@ -105,11 +112,10 @@ def _descent(
 
 class StoredBlend:
     def __init__(self, gaussians: Gaussians, camera: Cameras, near: float, target: Tensor, weights: Tensor) -> None:
-        arrays = [tensor.contiguous().numpy() for tensor in gaussians.tensors]
-        sources, splats, boxes = project(arrays, projection.pack(camera, near)[0])
+        sources, splats, boxes = project(projection.fields(gaussians.tensors), projection.pack(camera, near)[0])
         numbers = np.concatenate(sources)
         goal, counted = target.contiguous().numpy(), weights.contiguous().numpy()
-        bands = share(lambda top: _weigh(splats, boxes, top, goal, counted), range(0, camera.height, TILE))
+        bands = in_bands(lambda *band: _weigh(*band, goal, counted), splats, boxes, camera.height)
         self._bands: list[Any] = [(numbers[members], *rest) for members, *rest in bands]
 
     def descent(self, colors: Float[Tensor, "gaussian 3"]) -> Float[Tensor, "gaussian 3"]:

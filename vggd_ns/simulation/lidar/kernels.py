@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float32, Float64, Int64
 from numba import njit
 
-from vggd_ns.rendering.cpu.projection import _apply, _apply_transposed, _dot, _rotation, _row, _times, _unit_quaternion
+from vggd_ns.rendering.cpu.vectors import apply, apply_transposed, dot, rotation_matrix, row_of, times, unit_quaternion
 
 Rays = Float64[np.ndarray, "ray 3"]
 
@@ -66,8 +66,8 @@ def _near_wedge(
     """The Gaussians whose bounding spheres may reach a ray."""
     chosen, count = np.empty(len(means), np.int64), 0
     for i in range(len(means)):
-        x = _dot((m[0, 0], m[0, 1], m[0, 2]), _row(means, i)) + m[0, 3]
-        y = _dot((m[1, 0], m[1, 1], m[1, 2]), _row(means, i)) + m[1, 3]
+        x = dot((m[0, 0], m[0, 1], m[0, 2]), row_of(means, i)) + m[0, 3]
+        y = dot((m[1, 0], m[1, 1], m[1, 2]), row_of(means, i)) + m[1, 3]
         radius = REACH * (max(scales[i, 0], scales[i, 1], scales[i, 2]) + 2 * divergence * abs(x))
         chosen[count] = i
         count += (abs(y) - radius < widest * (x + radius)) & (x - radius < farthest)
@@ -100,23 +100,23 @@ def crossings(
     for i in _near_wedge(means, scales, m, widest, farthest, divergence):
         if count + len(rays) > len(found):
             found = np.concatenate((found, np.empty_like(found)))
-        x, y, z = _apply(axes, _row(means, i))
+        x, y, z = apply(axes, row_of(means, i))
         x, y, z = x + m[0, 3], y + m[1, 3], z + m[2, 3]
-        size = _row(scales, i)
+        size = row_of(scales, i)
 
         # The box around the Gaussian, and the cells that it covers.
         blur = divergence**2 * (x * x + y * y + z * z) + 1e-10
         variance = (size[0] ** 2 + blur, size[1] ** 2 + blur, size[2] ** 2 + blur)
-        qw, qx, qy, qz, _ = _unit_quaternion(quats, i)
-        rotation = _rotation(qw, qx, qy, qz)
+        qw, qx, qy, qz, _ = unit_quaternion(quats, i)
+        rotation = rotation_matrix(qw, qx, qy, qz)
         own = (
-            _apply_transposed(rotation, axes[0]),
-            _apply_transposed(rotation, axes[1]),
-            _apply_transposed(rotation, axes[2]),
+            apply_transposed(rotation, axes[0]),
+            apply_transposed(rotation, axes[1]),
+            apply_transposed(rotation, axes[2]),
         )
-        along = REACH * math.sqrt(_dot(_times(own[0], own[0]), variance))
-        across = REACH * math.sqrt(_dot(_times(own[1], own[1]), variance))
-        up = REACH * math.sqrt(_dot(_times(own[2], own[2]), variance))
+        along = REACH * math.sqrt(dot(times(own[0], own[0]), variance))
+        across = REACH * math.sqrt(dot(times(own[1], own[1]), variance))
+        up = REACH * math.sqrt(dot(times(own[2], own[2]), variance))
         near, far = max(x - along, 1e-6), x + along
         if not far > near:
             continue
@@ -128,14 +128,14 @@ def crossings(
 
         # In the Gaussian's own axes, scaled so that it is a unit sphere.
         whiten = (1 / math.sqrt(variance[0]), 1 / math.sqrt(variance[1]), 1 / math.sqrt(variance[2]))
-        centre = _times(_apply_transposed(own, (x, y, z)), whiten)
+        centre = times(apply_transposed(own, (x, y, z)), whiten)
         for row in range(max(first_row, bottom), min(last_row, top) + 1):
             base = (row - bottom) * (left - right + 1) - right
             for place in range(starts[base + first], starts[base + last + 1]):
                 ray = order[place]
-                step = _times(_apply_transposed(own, _row(rays, ray)), whiten)
-                distance = _dot(centre, step) / _dot(step, step)
-                miss = _dot(centre, centre) - distance * _dot(centre, step)
+                step = times(apply_transposed(own, row_of(rays, ray)), whiten)
+                distance = dot(centre, step) / dot(step, step)
+                miss = dot(centre, centre) - distance * dot(centre, step)
                 if miss < REACH**2 and nearest < distance < farthest:
                     found[count, _RAY], found[count, _RANGE] = ray, distance
                     found[count, _ALPHA] = opacities[i] * math.exp(-miss / 2)

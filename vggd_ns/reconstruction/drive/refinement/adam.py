@@ -1,5 +1,7 @@
 """Sparse Adam: only what a view shows takes a step, and each keeps its own count of steps."""
 
+import math
+
 import numpy as np
 import torch
 from jaxtyping import Float, Float32, Int64
@@ -11,19 +13,20 @@ from vggd_ns.support.transfers import upload_like
 
 BETAS = (0.9, 0.99)
 _EPSILON = 1e-15
-_ROWS_A_JOB = 128
+_ROWS_A_JOB = 512
 
 Table = Float[Tensor, "row column lane"]
 """One item has a row and a lane, and its parameters in the columns."""
 
 
 class SparseAdam:
-    def __init__(self, values: Table, learning_rates: list[float]) -> None:
+    def __init__(self, values: Table, learning_rates: list[float], lower_bound: float = -math.inf) -> None:
         """One learning rate for each column."""
         self.values = values.contiguous()
         self.first, self.second = torch.zeros_like(self.values), torch.zeros_like(self.values)
         self.counts = values.new_zeros(len(values), 1, values.shape[2])
         self._rates = upload_like(torch.tensor(learning_rates), values)
+        self._bound = lower_bound
 
     def leaf(self, rows: Int64[Tensor, " chosen"]) -> Table:
         return self.values.index_select(0, rows).requires_grad_()
@@ -34,12 +37,14 @@ class SparseAdam:
             return
         state = (self.values, self.first, self.second, self.counts, self._rates * rate_factor)
         if self.values.is_cuda:
-            step_in_torch(*state, rows, gradients)
+            step_in_torch(*state, self._bound, rows, gradients)
             return
         arrays = [tensor.numpy() for tensor in state]
         numbers, slopes = rows.numpy(), gradients.contiguous().numpy()
         share(
-            lambda at: _step(*arrays, numbers[at : at + _ROWS_A_JOB], slopes[at : at + _ROWS_A_JOB]),
+            lambda at: _step(
+                *arrays, np.float32(self._bound), numbers[at : at + _ROWS_A_JOB], slopes[at : at + _ROWS_A_JOB]
+            ),
             range(0, len(rows), _ROWS_A_JOB),
         )
 
@@ -49,7 +54,14 @@ class SparseAdam:
 
 
 def step_in_torch(
-    values: Table, first: Table, second: Table, counts: Table, rates: Tensor, rows: Tensor, gradients: Table
+    values: Table,
+    first: Table,
+    second: Table,
+    counts: Table,
+    rates: Tensor,
+    bound: float,
+    rows: Tensor,
+    gradients: Table,
 ) -> None:
     gradients = gradients.nan_to_num(0, 0, 0)
     active = gradients.ne(0).any(1, keepdim=True).float()
@@ -57,7 +69,7 @@ def step_in_torch(
     mean = first[rows].lerp(gradients, (1 - BETAS[0]) * active)
     square = second[rows].lerp(gradients.square(), (1 - BETAS[1]) * active)
     size = active * (1 - BETAS[1] ** count).sqrt() / (1 - BETAS[0] ** count).clamp(min=1 - BETAS[0])
-    values.index_add_(0, rows, size * rates[:, None] * mean / (square.sqrt() + _EPSILON), alpha=-1)
+    values[rows] = (values[rows] - size * rates[:, None] * mean / (square.sqrt() + _EPSILON)).clamp(min=bound)
     counts[rows], first[rows], second[rows] = count, mean, square
 
 
@@ -73,6 +85,7 @@ def _step(
     second: _Array,
     counts: _Array,
     rates: np.ndarray,
+    bound: float,
     rows: np.ndarray,
     gradients: _Array,
 ) -> None:
@@ -100,4 +113,6 @@ def _step(
             for lane in range(lanes):
                 mean[lane] += first_rate * active[lane] * (slope[lane] - mean[lane])
                 square[lane] += second_rate * active[lane] * (slope[lane] * slope[lane] - square[lane])
-                value[lane] -= rate * size[lane] * mean[lane] / (np.sqrt(square[lane]) + epsilon)
+                value[lane] = max(
+                    value[lane] - rate * size[lane] * mean[lane] / (np.sqrt(square[lane]) + epsilon), bound
+                )

@@ -13,7 +13,7 @@ from vggd_ns.reconstruction.drive.actor import Actor
 from vggd_ns.reconstruction.drive.node import Node
 from vggd_ns.reconstruction.drive.observations import Observation
 from vggd_ns.reconstruction.drive.refinement.adam import SparseAdam
-from vggd_ns.reconstruction.drive.refinement.chunks import DIRECTION, OPACITY, Chunks, keep_in_bounds
+from vggd_ns.reconstruction.drive.refinement.chunks import MAX_DISTANCE, Chunks, Parameters
 from vggd_ns.reconstruction.drive.refinement.densification import Densification, split
 from vggd_ns.reconstruction.drive.refinement.losses import Losses
 from vggd_ns.reconstruction.drive.refinement.poses import CameraParameters, PoseRates, TrackParameters
@@ -58,61 +58,78 @@ class Round:
         self.cameras = CameraParameters(stretch.calibration, views, config.poses)
         self.tracks = TrackParameters(actors, views, config.poses)
         nodes = [stretch.background.gaussians, *(actor.gaussians for actor in actors)]
-        self.chunks, table = Chunks.of(nodes, invert(self.tracks.node_to_camera)[..., :3, 3].unbind(1))
+        self.chunks, tables = Chunks.of(nodes, invert(self.tracks.node_to_camera)[..., :3, 3].unbind(1))
 
         self.focal = float(torch.cat([view.camera.focal for view in views]).mean())
-        position = [config.position / self.focal] * 3 + [config.inverse_distance / self.focal]
-        shape = [config.rotation] * 4 + [config.scale, config.scale, config.thickness]
-        self.gaussians = SparseAdam(table, position + shape + [config.opacity] + [config.color] * 3)
-        self.sky = SparseAdam(stretch.sky.gaussians.colors.T[None].clone(), [config.sky] * 3)
-        self._sky_rows = torch.zeros(1, dtype=torch.long, device=table.device)
+        self.gaussians = [
+            SparseAdam(tables.direction, [config.position / self.focal] * 3),
+            SparseAdam(tables.inverse_distance, [config.inverse_distance / self.focal], 1 / MAX_DISTANCE),
+            SparseAdam(tables.quats, [config.rotation] * 4),
+            SparseAdam(tables.log_scales, [config.scale, config.scale, config.thickness]),
+            SparseAdam(tables.logit_opacity, [config.opacity]),
+            SparseAdam(tables.colors, [config.color] * 3, 0.0),
+        ]
+        self.sky = SparseAdam(stretch.sky.gaussians.colors.T[None].clone(), [config.sky] * 3, 0.0)
+        self._sky_rows = torch.zeros(1, dtype=torch.long, device=tables.colors.device)
 
     @torch.enable_grad()
     def step(self, number: int, progress: float) -> None:
         view, device = self.views[number], self._sky_rows.device
         present = self.tracks.present[number, self.chunks.nodes]
         rows = (self.chunks.in_view(view.camera, self.tracks.node_to_camera[number]) & present).nonzero()[:, 0]
-        optimisers = (self.gaussians, self.sky, self.cameras.adam, self.tracks.adam)
-        chosen = (upload(rows, device), self._sky_rows, self.cameras.rows(number), self.tracks.rows(number))
-        leaves = table, sky_colors, camera_values, track_values = [a.leaf(at) for a, at in zip(optimisers, chosen)]
+        optimisers = (*self.gaussians, self.sky, self.cameras.adam, self.tracks.adam)
+        chosen = (
+            *[upload(rows, device)] * len(self.gaussians),
+            self._sky_rows,
+            self.cameras.rows(number),
+            self.tracks.rows(number),
+        )
+        leaves = *tables, sky_colors, camera_values, track_values = [a.leaf(at) for a, at in zip(optimisers, chosen)]
+
+        values = Parameters(*tables)
 
         # Everything is moved into the camera's frame, so that poses get their gradients through the means.
         pose_error, gain = self.cameras.pose_error_and_gain(camera_values)
         poses = pose_error @ self.tracks.poses(number, track_values)
         at_origin = view.camera.with_(camera_to_world=torch.eye(4, dtype=torch.float64)[None])
-        drawn = render(self.chunks.gaussians(table, rows, poses[self.chunks.nodes[rows]]), at_origin)
+        drawn = render(self.chunks.gaussians(values, rows, poses[self.chunks.nodes[rows]]), at_origin)
         sky = render_sky(replace(self.stretch.sky.gaussians, colors=sky_colors[0].T), view.camera)
         image = upload(gain, device)[:, None, None] * torch.addcmul(drawn.rgb[0], 1 - drawn.alpha, sky)
         self.config.losses(image, drawn, view).backward()
 
         with torch.no_grad():
-            self._decay_opacities(table, self.config.opacity_decay / drawn.alpha.numel())
+            _decay_opacities(values.logit_opacity, self.config.opacity_decay / drawn.alpha.numel())
             for adam, at, leaf in zip(optimisers, chosen, leaves):
                 adam.step(at, leaf.grad, self.config.decay**progress)
-            keep_in_bounds(self.gaussians.values, chosen[0])
-
-    def _decay_opacities(self, table: Float[Tensor, "row column lane"], weight: float) -> None:
-        assert table.grad is not None
-        opacities, gradients = table[:, OPACITY].sigmoid(), table.grad[:, OPACITY]
-        gradients += weight * opacities * (1 - opacities) * (gradients != 0)
 
     @torch.no_grad()
     def result(self, progress: float, saw_all_views: bool) -> tuple[Stretch, list[Actor]]:
         """Pruned and densified."""
-        chunks, densification, values = self.chunks, self.config.densification, self.gaussians.values
-        rows = torch.arange(len(values))
+        chunks, densification, values = (
+            self.chunks,
+            self.config.densification,
+            Parameters(*(adam.values for adam in self.gaussians)),
+        )
+        rows = torch.arange(len(chunks.nodes))
         gaussians = chunks.gaussians(values, rows, torch.eye(4).expand(len(rows), 4, 4))
-        was_shown = self.gaussians.counts[:, 0] > 0 if saw_all_views else chunks.is_real
+        was_shown = self.gaussians[0].counts[:, 0] > 0 if saw_all_views else chunks.is_real
         kept = was_shown.flatten() & (gaussians.opacities > densification.min_opacity)
         nodes = upload(chunks.nodes, kept.device)[:, None].expand_as(was_shown).flatten()[kept]
-        gradients = self.gaussians.gradient_size()[:, DIRECTION].square().sum(1).flatten()[kept]
-        pixels = self.focal * values[:, 8:11].amax(1).exp().flatten()[kept]
+        gradients = self.gaussians[0].gradient_size().square().sum(1).flatten()[kept]
+        pixels = self.focal * values.log_scales.amax(1).exp().flatten()[kept]
         chosen = densification.to_split(gradients, pixels, progress)
 
         sizes = nodes.bincount(minlength=1 + len(self.actors)).tolist()
         parts = zip(*(tensor.split(sizes) for tensor in gaussians[kept].tensors))
         background, *bodies = (Node.of(split(Gaussians(*part), mask)) for part, mask in zip(parts, chosen.split(sizes)))
         actors = [replace(a.with_node(body), track=t) for a, body, t in zip(self.actors, bodies, self.tracks.tracks())]
-        dome = replace(self.stretch.sky.gaussians, colors=self.sky.values[0].T.relu().contiguous())
+        dome = replace(self.stretch.sky.gaussians, colors=self.sky.values[0].T.contiguous())
         sky = replace(self.stretch.sky, gaussians=dome)
         return replace(self.stretch, background=background, sky=sky, calibration=self.cameras.calibration()), actors
+
+
+def _decay_opacities(logits: Float[Tensor, "row 1 lane"], weight: float) -> None:
+    """Adds the gradient of a cost on the opacity of each Gaussian that shows."""
+    assert logits.grad is not None
+    opacities = logits.sigmoid()
+    logits.grad += weight * opacities * (1 - opacities) * logits.grad.sign().abs()
