@@ -22,6 +22,7 @@ from vggd_ns.export.cloud import Cloud
 from vggd_ns.formats.ply import write_points
 from vggd_ns.geometry import RigFrame
 from vggd_ns.geometry.paths import OPENGL_FLIP
+from vggd_ns.reconstruction.drive.planning import held_out_frames
 from vggd_ns.reconstruction.motion import MotionMasks
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.support.console import progress, say
@@ -118,7 +119,7 @@ def write_drive(
     Held-out frames give the cloud nothing. In the others, what moves is masked.
     """
     numbers = range(0, len(drive), every)
-    held_out = set(numbers[min(hold_out, len(numbers)) // 2 :: hold_out]) if len(numbers) > 1 else set()
+    held_out = {numbers[place] for place in held_out_frames(len(numbers), hold_out)}
     world = drive[0].rig_frame()
     cloud = Cloud(reconstructor, world, max_points)
     (folder / "images").mkdir()
@@ -131,13 +132,13 @@ def write_drive(
             for shot in frame.shots:
                 check_image(shot.path)
             if number in held_out:
-                val += _write_frame(frame, frame.masks, number, world, folder)
+                val += _write_frame(frame, frame.masks, drive.start + number, world, folder)
             else:
                 moving = [box for box in frame.boxes if box.track in tracks]
                 cloud.add(frame, moving)
-                train += _write_frame(frame, _static_masks(frame, moving, motion), number, world, folder)
+                train += _write_frame(frame, _static_masks(frame, moving, motion), drive.start + number, world, folder)
         except BadFileError as error:
-            say(f"Skipping frame {number}. {error}")
+            say(f"Skipping frame {drive.start + number}. {error}")
             skipped += 1
     if not train or (held_out and not val):
         kind = "held-out" if train else "training"

@@ -208,7 +208,7 @@ class Reconstructor:
         config, device = self.config, self.network.device
         prepare = Preparation(config.drive, config.neighbours, self.rgbd, self.working_size, device)
         weights = [float(parameter.double().sum()) for parameter in self.network.parameters()] if checkpoints else None
-        builder = DriveBuilder(prepare, config.renderer.motion, identity=(weights, repr(config)))
+        builder = DriveBuilder(prepare, config.renderer.motion, model=(weights, repr(config)))
         folder = None if checkpoints is None else Path(checkpoints)
         return builder(frames, name or getattr(frames, "name", "drive"), steps, lidar, folder)
 

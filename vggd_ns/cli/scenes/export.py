@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
+from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed, parse_frames
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.manifests import Manifest
@@ -20,6 +20,7 @@ def run(
     data: Path,
     output: Path = Path("vggd-export"),
     scene: str | None = None,
+    frames: str | None = None,
     model: str = "bundled",
     every: int = 1,
     hold_out: int = 8,
@@ -36,6 +37,7 @@ def run(
         data: A dataset in any layout.
         output: The folder to write into.
         scene: The dataset's scene. By default its first val scene.
+        frames: A part of the drive, A:B: from frame A up to, but without, frame B.
         model: What fills in the points where LiDAR does not reach: a run, a model folder or a hub id.
         every: Take every Nth frame.
         hold_out: One frame in this many is held out for scoring, with all its cameras.
@@ -47,6 +49,7 @@ def run(
     """
     if every < 1 or hold_out < 2 or max_points < 1000:
         raise VggdError("Give --every of 1 or more, --hold-out of 2 or more, and --max-points of 1,000 or more.")
+    part = parse_frames(frames)
     manifest = Manifest(output, "export")
     is_an_export = (output / _MARK).exists() or manifest.is_pending()
     if not is_an_export and any((output / name).exists() for name in OUTPUTS):
@@ -63,7 +66,7 @@ def run(
     drives = source.open(data)
     if drives.root.resolve() == output.resolve():
         raise VggdError(f"{output} is the dataset itself. Choose another output.")
-    drive = drives.choose(scene)
+    drive = drives.choose(scene).part(part)
     for note in drives.notes:
         say(note)
     reconstructor = Reconstructor.load(model, device, trust_code=trust_code)

@@ -1,7 +1,5 @@
 """From a drive's frames to its scene, stretch by stretch."""
 
-import itertools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -12,16 +10,17 @@ import torch
 from vggd_ns.data.frames import Frame
 from vggd_ns.reconstruction.drive.actor import Actor
 from vggd_ns.reconstruction.drive.checkpoints import Checkpoints
+from vggd_ns.reconstruction.drive.frames import checked, first_camera_positions, identity, reduced
 from vggd_ns.reconstruction.drive.joining import joined_actors
 from vggd_ns.reconstruction.drive.node import Node
 from vggd_ns.reconstruction.drive.planning import Part
-from vggd_ns.reconstruction.drive.preparation import Preparation, first_camera_positions
+from vggd_ns.reconstruction.drive.preparation import Preparation
 from vggd_ns.reconstruction.drive.recording import Recording
 from vggd_ns.reconstruction.drive.refinement.schedule import refined
 from vggd_ns.reconstruction.drive.scene import DriveScene
 from vggd_ns.reconstruction.motion import MotionMasks
 from vggd_ns.support.errors import VggdError
-from vggd_ns.support.files import digest, release, stamp
+from vggd_ns.support.files import digest, release
 
 _PARKED_RANGE = 150.0
 """Metres from a stretch's path within which it fits parked actors."""
@@ -31,23 +30,23 @@ _PARKED_RANGE = 150.0
 class DriveBuilder:
     prepare: Preparation
     motion: MotionMasks
-    identity: object
-    """Of the model and its settings, so that no checkpoint of another is resumed."""
+    model: object
+    """What tells the model and its settings from others, whose checkpoints are not resumed."""
 
     def __call__(
         self, frames: Sequence[Frame], name: str, steps: int | None, lidar: bool, checkpoints: Path | None
     ) -> DriveScene:
         config = self.prepare.config
         effort = config.gpu if self.prepare.device.type == "cuda" else config.cpu
-        frames = _checked(frames)
+        frames = checked(frames, lidar)
         if steps is None:
             steps = len(frames) * (effort.steps_per_frame + len(frames[0].shots) * effort.steps_per_image)
         if not isinstance(steps, Integral) or steps < 0:
             raise VggdError(f"The steps must be a whole number, 0 or more, not {steps!r}.")
         recording, tracked = Recording.of(frames), config.tracking(frames, self.motion)
-        frames = [replace(_reduced(frame, effort.pixels), sweep=frame.sweep if lidar else None) for frame in frames]
+        frames = [reduced(frame, effort.pixels, lidar) for frame in frames]
         tracks = [(track, actor.size, actor.track.poses.tolist()) for track, actor in tracked.items()]
-        key = digest(release(), self.identity, steps, list(map(_identity, frames)), tracks)
+        key = digest(release(), self.model, steps, list(map(identity, frames)), tracks)
 
         parts, stretches, actors = config.planning.parts(first_camera_positions(frames)), [], {}
         for number, part in enumerate(parts):
@@ -87,34 +86,6 @@ class DriveBuilder:
         stretch = replace(stretch, background=Node.cat([stretch.background, guess])).transformed(to_world)
         actors = [replace(actor, track=actor.track.transformed(to_world)) for actor in actors]
         return store.finish(stretch, dict(zip(prepared.actors, actors))).to("cpu")
-
-
-def _checked(frames: Sequence[Frame]) -> list[Frame]:
-    frames = [frames] if isinstance(frames, Frame) else list(frames)
-    if not frames or not all(isinstance(frame, Frame) for frame in frames):
-        raise VggdError("A drive's scene is made from one or more frames of `open_drives`, such as `drive[30:80]`.")
-    for number, (before, frame) in enumerate(itertools.pairwise(frames), 1):
-        if frame.time <= before.time or frame.names != before.names:
-            cause = "is not later than" if frame.time <= before.time else "has other cameras than"
-            raise VggdError(f"Frame {number} {cause} the one before it. Give the frames of one drive, in time order.")
-    frames[0].check()
-    return frames
-
-
-def _reduced(frame: Frame, pixels: int) -> Frame:
-    height, width = max((camera.size for camera in frame.cameras), key=math.prod)
-    return (
-        frame.reduced(int(max(height, width) * math.sqrt(pixels / (height * width))))
-        if height * width > pixels
-        else frame
-    )
-
-
-def _identity(frame: Frame) -> object:
-    files = [shot.path for shot in frame.shots] + [shot.mask_path for shot in frame.shots if shot.mask_path]
-    files += [frame.sweep.path] if frame.sweep else []
-    cameras = [(camera.intrinsics.tolist(), camera.camera_to_world.tolist()) for camera in frame.cameras]
-    return [(path, stamp(path)) for path in files], cameras, [shot.find_body is None for shot in frame.shots]
 
 
 def _present(actors: Mapping[str, Actor], frames: Sequence[Frame]) -> dict[str, Actor]:

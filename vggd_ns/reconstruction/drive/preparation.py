@@ -13,6 +13,7 @@ from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.reconstruction.drive.actor import Actor
 from vggd_ns.reconstruction.drive.calibration import Calibration
 from vggd_ns.reconstruction.drive.config import DriveConfig
+from vggd_ns.reconstruction.drive.frames import first_camera_positions
 from vggd_ns.reconstruction.drive.fusion.keyviews import KeyView
 from vggd_ns.reconstruction.drive.observations import Observation, projected_returns, static_returns
 from vggd_ns.reconstruction.drive.stretch import Stretch
@@ -96,10 +97,6 @@ class Preparation:
         size = self.working_size(frame.cameras)
         inputs = FrameInputs.of_frame(frame, size, [camera.size for camera in frame.cameras])
         return self.rgbd(replace(inputs, stereo_neighbours=[other.read(size) for other in neighbours]))
-
-
-def first_camera_positions(frames: Sequence[Frame]) -> np.ndarray:
-    return torch.cat([frame.shots[0].camera.positions for frame in frames]).numpy()
 
 
 def _gains_by_channel(channels: Sequence[str], keyviews: Sequence[KeyView]) -> dict[str, torch.Tensor]:
