@@ -13,16 +13,37 @@ if TYPE_CHECKING:
     from vggd_ns.reconstruction.drive.scene import DriveScene
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import render
+    from vggd_ns.simulation.edits import Edits
+    from vggd_ns.simulation.lidar.sensor import Lidar
+    from vggd_ns.simulation.simulator import Simulator
+    from vggd_ns.simulation.trajectory import Trajectory
     from vggd_ns.support.errors import VggdError
 
-__all__ = ["Actor", "Cameras", "DriveScene", "Gaussians", "Reconstructor", "VggdError", "open_drives", "render"]
+__all__ = [
+    "Actor",
+    "Cameras",
+    "DriveScene",
+    "Edits",
+    "Gaussians",
+    "Lidar",
+    "Reconstructor",
+    "Simulator",
+    "Trajectory",
+    "VggdError",
+    "open_drives",
+    "render",
+]
 
 _MODULES = {
     "Actor": "reconstruction.drive.actor",
     "Cameras": "geometry",
     "DriveScene": "reconstruction.drive.scene",
+    "Edits": "simulation.edits",
     "Gaussians": "geometry",
+    "Lidar": "simulation.lidar.sensor",
     "Reconstructor": "reconstruction.reconstructor",
+    "Simulator": "simulation.simulator",
+    "Trajectory": "simulation.trajectory",
     "VggdError": "support.errors",
     "open_drives": "data.drives",
     "render": "rendering",

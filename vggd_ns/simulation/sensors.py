@@ -12,13 +12,9 @@ from vggd_ns.geometry.paths import motion
 from vggd_ns.reconstruction.drive.scene import DriveScene
 from vggd_ns.reconstruction.drive.track import checked_pose
 from vggd_ns.reconstruction.editing.road import road_under
+from vggd_ns.reconstruction.lidar.sweeps import LOWEST_LIDAR, ROOF
 from vggd_ns.simulation.lidar.sensor import Lidar
 from vggd_ns.simulation.route import Pose
-
-_ROOF = 1.8
-"""Metres above the road."""
-_LOWEST_LIDAR = 0.2
-"""Metres above the road. A lower pose is no sensor's: the dataset stores its points in the car's frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +47,7 @@ def lidar_pose(scene: DriveScene, lidar: Lidar) -> Pose:
     if lidar.to_ego is not None:
         return checked_pose(lidar.to_ego, "The LiDAR's `to_ego`")
     recorded, road = scene.recording.lidar_to_ego, _road_height(scene)
-    return recorded if recorded is not None and recorded[2, 3] - road > _LOWEST_LIDAR else motion(up=road + _ROOF)
+    return recorded if recorded is not None and recorded[2, 3] - road > LOWEST_LIDAR else motion(up=road + ROOF)
 
 
 def _road_height(scene: DriveScene) -> float:

@@ -13,9 +13,11 @@ from vggd_ns.data.records import Shot, Sweep
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.data.sources.own.rig import Mountings
 from vggd_ns.geometry import Cameras
+from vggd_ns.geometry.paths import motion
 from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.reconstruction.drive.scene import TIME_MARGIN, DriveScene
 from vggd_ns.reconstruction.drive.track import checked_pose
+from vggd_ns.reconstruction.lidar.wedges import TURNS
 from vggd_ns.simulation.frame import LidarReturns, SimulatedFrame
 from vggd_ns.simulation.lidar.sensor import Lidar
 from vggd_ns.simulation.lidar.tracing import RayTracer
@@ -122,7 +124,9 @@ class Simulator:
 
     def _scan(self, lidar: Lidar, to_ego: Pose, time: float, course: Course) -> LidarReturns:
         directions, rings = lidar.rays()
-        hits = self._tracer.cast(directions, course, to_ego, time, lidar.period, (lidar.min_range, lidar.max_range))
+        times = time + lidar.period * TURNS
+        poses = torch.stack([course(moment) for moment in times.tolist()]) @ motion(*to_ego[:3, 3].tolist())
+        hits = self._tracer.cast(directions @ to_ego[:3, :3].numpy().T, poses, times, lidar.min_range, lidar.max_range)
         met = np.isfinite(hits.ranges)
         columns = (hits.points, hits.ranges.astype(np.float32), rings, hits.times, hits.actors, 255 * hits.intensity)
         return LidarReturns(*(torch.from_numpy(column[met]) for column in columns))
@@ -133,7 +137,7 @@ class Simulator:
 
 
 def _rows(scan: Callable[[], LidarReturns], lidar_to_world: Pose, _: Path) -> np.ndarray:
-    """As a sweep's file holds them: in the sensor's frame at the sweep's time, with the intensity."""
+    """As a sweep's file holds them: in the sensor's frame at the sweep's time, with intensity and ring."""
     returns = scan()
     local = transformed_points(invert(lidar_to_world), returns.points)
-    return torch.cat([local, returns.intensity[:, None]], dim=1).numpy()
+    return torch.column_stack([local, returns.intensity, returns.ring]).numpy()

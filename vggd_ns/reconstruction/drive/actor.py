@@ -21,6 +21,10 @@ class Actor(Node):
     size: tuple[float, float, float]
     """Length, width and height, in metres."""
     track: Track
+    light: tuple[float, float, float] | None = None
+    """The illumination of its scene, which lets it take another's."""
+    surfels: Node | None = None
+    """What a LiDAR's beams meet, on the host. None where it was recorded without one."""
 
     @property
     def moves(self) -> bool:

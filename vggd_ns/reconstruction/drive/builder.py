@@ -18,6 +18,7 @@ from vggd_ns.reconstruction.drive.preparation import Preparation
 from vggd_ns.reconstruction.drive.recording import Recording
 from vggd_ns.reconstruction.drive.refinement.schedule import refined
 from vggd_ns.reconstruction.drive.scene import DriveScene
+from vggd_ns.reconstruction.editing.light import illumination
 from vggd_ns.reconstruction.motion import MotionMasks
 from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import digest, release
@@ -55,7 +56,8 @@ class DriveBuilder:
             scene = self._stretch(frames, part, tracked, round(steps * len(part.core) / len(frames)), store, title)
             stretches += scene.stretches
             actors = joined_actors(actors, scene.actors, since=frames[part.core[0]].time)
-        seen = {track: actor for track, actor in actors.items() if len(actor.gaussians)}
+        light = illumination(stretches[len(stretches) // 2].background.gaussians, recording)
+        seen = {track: replace(actor, light=light) for track, actor in actors.items() if len(actor.gaussians)}
         return DriveScene(tuple(stretches), seen, recording, name).to(self.prepare.device)
 
     def _stretch(
@@ -85,7 +87,8 @@ class DriveBuilder:
         to_world = prepared.rig.rig_to_world
         stretch = replace(stretch, background=Node.cat([stretch.background, guess])).transformed(to_world)
         actors = [replace(actor, track=actor.track.transformed(to_world)) for actor in actors]
-        return store.finish(stretch, dict(zip(prepared.actors, actors))).to("cpu")
+        surfels, actors = config.surfels(stretch.background, actors, chosen)
+        return store.finish(replace(stretch, surfels=surfels), dict(zip(prepared.actors, actors))).to("cpu")
 
 
 def _present(actors: Mapping[str, Actor], frames: Sequence[Frame]) -> dict[str, Actor]:

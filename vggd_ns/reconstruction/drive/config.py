@@ -7,6 +7,7 @@ from vggd_ns.reconstruction.drive.ground_inpainting import GroundInpainting
 from vggd_ns.reconstruction.drive.planning import Planning
 from vggd_ns.reconstruction.drive.refinement.round import Refinement
 from vggd_ns.reconstruction.drive.tracking import Tracking
+from vggd_ns.reconstruction.lidar.surfels import LidarSurfels
 
 
 @dataclass(frozen=True)
@@ -27,5 +28,6 @@ class DriveConfig:
     fusion: Fusion = Fusion()
     refinement: Refinement = Refinement()
     ground: GroundInpainting = GroundInpainting()
+    surfels: LidarSurfels = LidarSurfels()
     cpu: Effort = Effort(steps_per_frame=90, steps_per_image=10, pixels=500_000)
     gpu: Effort = Effort(steps_per_frame=90, steps_per_image=10, pixels=2_500_000)

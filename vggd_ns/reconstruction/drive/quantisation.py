@@ -31,12 +31,12 @@ _DELTA_CODED = [0, 1, 2, 3, 12, 13, 14, 15]
 """The columns of level, position, colour and intensity."""
 
 
-def encoded(node: Node) -> UInt8[np.ndarray, "byte column gaussian"]:
+def encoded(node: Node, position_step: float = _POSITION_STEP) -> UInt8[np.ndarray, "byte column gaussian"]:
     """It changes the Gaussians' order. Their origin is not held."""
     node = node.to("cpu")
     means, quats, scales, opacities, colors = node.gaussians.tensors
     scales = torch.maximum(scales.abs(), scales.abs().amax(1, keepdim=True) / _MAX_ASPECT).clamp(min=1e-6)
-    levels = (_POSITION_STEP * scales.median(1, keepdim=True).values).log2().floor().clamp(min=_FINEST_LEVEL)
+    levels = (position_step * scales.median(1, keepdim=True).values).log2().floor().clamp(min=_FINEST_LEVEL)
     cells = (means.double() / levels.exp2()).round()
     largest, others = _smallest_three(quats)
     columns = [

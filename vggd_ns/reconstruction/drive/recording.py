@@ -1,13 +1,15 @@
 """What a drive's scene remembers of the recording: the car's path and its sensors."""
 
+import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from jaxtyping import Float64
 from torch import Tensor
 
 from vggd_ns.data.frames import Frame
+from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.drive.track import Track
@@ -23,6 +25,10 @@ class Recording:
     rig: tuple[Cameras, ...]
     """Each camera in the car's frame, at its photos' size."""
     lidar_to_ego: Float64[Tensor, "4 4"] | None
+    delays: dict[str, float] = field(default_factory=dict)
+    """Seconds after a frame's time at which each camera usually fires."""
+    lenses: dict[str, Lens] = field(default_factory=dict)
+    """Of the cameras that have distortion."""
 
     @staticmethod
     def of(frames: Sequence[Frame]) -> "Recording":
@@ -36,7 +42,10 @@ class Recording:
             if sweep is not None and sweep.on_car
         )
         on_road = first.ego_to_world is not None
-        return Recording(Track(times, poses), on_road, tuple(first.names), rig, next(mountings, None))
+        stamps = [[shot.timestamp - frame.shots[0].timestamp for shot in frame.shots] for frame in frames]
+        delays = {name: statistics.median(column) / 1e6 for name, column in zip(first.names, zip(*stamps))}
+        lenses = {shot.channel: shot.lens for shot in first.shots if shot.lens is not None}
+        return Recording(Track(times, poses), on_road, tuple(first.names), rig, next(mountings, None), delays, lenses)
 
     def cameras(self, time: float) -> list[Cameras]:
         """The rig in the world, where the car was at that time."""

@@ -19,6 +19,7 @@ from vggd_ns.reconstruction.drive.recording import Recording
 from vggd_ns.reconstruction.drive.stretch import Stretch, blend
 from vggd_ns.reconstruction.drive.track import Track
 from vggd_ns.reconstruction.drive.view import DriveView, PlacedActor, StretchView
+from vggd_ns.reconstruction.editing.insertion import Insertion
 from vggd_ns.rendering import joined_cameras
 from vggd_ns.support.errors import VggdError, suggest
 
@@ -123,9 +124,17 @@ class DriveScene:
                 raise VggdError(f"{self.name} has no actor {track!r}. {known}")
         return replace(self, actors={name: actor for name, actor in self.actors.items() if name not in tracks})
 
-    def with_actor(self, track: str, actor: Actor, poses: Mapping[float, Any]) -> "DriveScene":
-        """Add an actor, or replace the one of that name. `poses` are its box-to-world matrices, by time."""
-        return replace(self, actors={**self.actors, track: replace(actor.to(self.device), track=Track.of(poses))})
+    def with_actor(self, track: str, actor: Actor, poses: Mapping[float, Any], on_road: bool = True) -> "DriveScene":
+        """Add an actor, or replace the one of that name. `poses` are its box-to-world matrices, by time.
+
+        It takes this scene's light, a contact shadow, and its unseen side from the other. With `on_road`, its height
+        and tilt are the road's.
+        """
+        path = Track.of(poses)
+        if path.span[1] < self.span[0] or path.span[0] > self.span[1]:
+            self.check_time(float(path.times[0]))
+        placed = Insertion()(actor.to(self.device), path, self.background.gaussians, self.recording, on_road)
+        return replace(self, actors={**self.actors, track: placed})
 
     def save(self, path: str | Path, exact: bool = False) -> None:
         """Write a .vggd file, which is quantised unless `exact`."""

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.geometry import Cameras, Gaussians
 from vggd_ns.geometry.exposure import Exposure
 from vggd_ns.reconstruction.drive import quantisation
@@ -28,8 +29,11 @@ from vggd_ns.support.files import atomic
 FORMAT = 1
 _EXACT_COLUMNS = [3, 4, 3, 1, 3, 1, 1]
 """Means, quaternions, scales, opacity, colour, whether it is guessed, and intensity."""
+_SURFEL_STEP = 0.1
+"""Of a LiDAR surfel's position, in its scale. On the road, a centimetre of height is a decimetre of range."""
 
 _Side = Annotated[float, msgspec.Meta(ge=0)]
+_Light = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class _Version(msgspec.Struct):
@@ -39,6 +43,7 @@ class _Version(msgspec.Struct):
 class _ActorHeader(msgspec.Struct):
     category: str
     size: tuple[_Side, _Side, _Side]
+    light: tuple[_Light, _Light, _Light] | None = None
 
 
 class _DriveHeader(msgspec.Struct):
@@ -47,6 +52,8 @@ class _DriveHeader(msgspec.Struct):
     cameras: Annotated[list[str], msgspec.Meta(min_length=1)]
     spans: Annotated[list[tuple[float, float]], msgspec.Meta(min_length=1)]
     """Each stretch's."""
+    delays: dict[str, float] = msgspec.field(default_factory=dict)
+    lenses: dict[str, Lens] = msgspec.field(default_factory=dict)
 
 
 class _Header(_Version):
@@ -63,12 +70,16 @@ class _Writer:
     def add(self, key: str, **values: Tensor) -> None:
         self.arrays |= {f"{key}/{name}": value.detach().cpu().numpy() for name, value in values.items()}
 
-    def node(self, key: str, node: Node) -> None:
+    def node(self, key: str, node: Node, **precision: float) -> None:
         self.add(key, origin=node.gaussians.origin)
         if self._exact:
             self.add(key, exact=torch.column_stack([*node.gaussians.tensors, node.guessed, node.intensity]))
         else:
-            self.arrays[f"{key}/quantised"] = quantisation.encoded(node.select(node.gaussians.can_show()))
+            self.arrays[f"{key}/quantised"] = quantisation.encoded(node.select(node.gaussians.can_show()), **precision)
+
+    def surfels(self, key: str, surfels: Node | None) -> None:
+        if surfels is not None:
+            self.node(f"{key}/surfels", surfels, position_step=_SURFEL_STEP)
 
     def cameras(self, key: str, cameras: Cameras) -> None:
         self.add(key, intrinsics=cameras.intrinsics, poses=cameras.camera_to_world, size=torch.tensor(cameras.size))
@@ -76,8 +87,12 @@ class _Writer:
     def write(self, path: Path, actors: dict[str, Actor], drive: _DriveHeader | None) -> None:
         for number, actor in enumerate(actors.values()):
             self.node(f"actors/{number}", actor)
+            self.surfels(f"actors/{number}", actor.surfels)
             self.add(f"actors/{number}", times=actor.track.times, poses=actor.track.poses)
-        entries = {name: _ActorHeader(actor.category, tuple(map(float, actor.size))) for name, actor in actors.items()}  # pyright: ignore
+        entries = {
+            name: _ActorHeader(actor.category, tuple(map(float, actor.size)), actor.light)  # pyright: ignore
+            for name, actor in actors.items()
+        }
         header = np.frombuffer(msgspec.json.encode(_Header(FORMAT, entries, drive)), np.uint8)
         with atomic(path) as temporary, temporary.open("wb") as file:
             (np.savez if self._exact else np.savez_compressed)(file, header=header, **self.arrays)
@@ -109,6 +124,9 @@ class _Reader:
         )
         return Node(Gaussians(means, quats, scales, opacities, colors, origin), guessed > 0, intensity)
 
+    def surfels(self, key: str) -> Node | None:
+        return self.node(f"{key}/surfels") if f"{key}/surfels/origin" in self._archive else None
+
     def cameras(self, key: str) -> Cameras:
         poses = self.tensor(f"{key}/poses", np.float64, None, 4, 4)
         intrinsics = self.tensor(f"{key}/intrinsics", np.float64, len(poses), 3, 3)
@@ -126,7 +144,8 @@ class _Reader:
         actors = {}
         for number, (name, entry) in enumerate(self.header.actors.items()):
             node, track = self.node(f"actors/{number}"), self.track(f"actors/{number}")
-            actors[name] = Actor(node.gaussians, node.guessed, node.intensity, entry.category, entry.size, track)
+            header = (entry.category, entry.size, track, entry.light, self.surfels(f"actors/{number}"))
+            actors[name] = Actor(node.gaussians, node.guessed, node.intensity, *header)
         return actors
 
     def stretch(self, key: str, span: tuple[float, float]) -> Stretch:
@@ -134,12 +153,14 @@ class _Reader:
         exposure = Exposure(knots, self.tensor(f"{key}/gains", np.float32, len(knots), 3))
         calibration = Calibration(exposure, self.tensor(f"{key}/pose_errors", np.float32, len(knots), 6))
         background, sky = self.node(f"{key}/background"), self.node(f"{key}/sky")
-        return Stretch(background, sky, calibration, self.cameras(f"{key}/views"), span)
+        return Stretch(background, sky, calibration, self.cameras(f"{key}/views"), span, self.surfels(key))
 
     def recording(self, drive: _DriveHeader) -> Recording:
         rig = tuple(self.cameras(f"rig/{number}") for number in range(len(drive.cameras)))
         lidar = self.tensor("lidar/pose", np.float64, 4, 4) if "lidar/pose" in self._archive else None
-        return Recording(self.track("path"), drive.on_road, tuple(drive.cameras), rig, lidar)
+        return Recording(
+            self.track("path"), drive.on_road, tuple(drive.cameras), rig, lidar, drive.delays, drive.lenses
+        )
 
 
 @contextmanager
@@ -164,6 +185,7 @@ def save_scene(scene: DriveScene, path: Path, exact: bool) -> None:
         key, calibration = f"stretches/{number}", stretch.calibration
         writer.node(f"{key}/background", stretch.background)
         writer.node(f"{key}/sky", stretch.sky)
+        writer.surfels(key, stretch.surfels)
         writer.cameras(f"{key}/views", stretch.views)
         writer.cameras(f"{key}/knots", calibration.exposure.cameras)
         writer.add(key, gains=calibration.exposure.gains.float(), pose_errors=calibration.pose_errors.float())
@@ -173,7 +195,10 @@ def save_scene(scene: DriveScene, path: Path, exact: bool) -> None:
     if recording.lidar_to_ego is not None:
         writer.add("lidar", pose=recording.lidar_to_ego.double())
     spans = [stretch.span for stretch in scene.stretches]
-    writer.write(path, dict(scene.actors), _DriveHeader(scene.name, recording.on_road, list(recording.names), spans))
+    header = _DriveHeader(
+        scene.name, recording.on_road, list(recording.names), spans, recording.delays, recording.lenses
+    )
+    writer.write(path, dict(scene.actors), header)
 
 
 def load_scene(path: Path) -> DriveScene:

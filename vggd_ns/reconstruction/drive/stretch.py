@@ -32,6 +32,8 @@ class Stretch:
     """The recorded ones that it is shown for. It was also fitted to some before and after them."""
     span: tuple[float, float]
     """Their first and last times."""
+    surfels: Node | None = None
+    """What a LiDAR's beams meet, on the host. None where it was recorded without one."""
 
     def to(self, device: torch.device | str) -> "Stretch":
         return replace(self, background=self.background.to(device), sky=self.sky.to(device))
@@ -40,7 +42,8 @@ class Stretch:
         turn = rigid(old_to_new[:3, :3], torch.zeros(3, dtype=torch.float64))
         background, sky = self.background.transformed(old_to_new), self.sky.transformed(turn)
         calibration = self.calibration.transformed(old_to_new)
-        return Stretch(background, sky, calibration, self.views.transformed(old_to_new), self.span)
+        surfels = self.surfels and self.surfels.transformed(old_to_new)
+        return Stretch(background, sky, calibration, self.views.transformed(old_to_new), self.span, surfels)
 
     def distance(self, camera: Cameras, time: float) -> float:
         """In metres, to the most similar of its views."""

@@ -83,6 +83,13 @@ def _sweep_lag(frames: Sequence[Frame]) -> float:
     return float(torch.tensor(lags).median()) if lags else 0.0
 
 
+def facing_times(frame: Frame, directions: Float64[Tensor, "direction 3"]) -> Float64[Tensor, " direction"]:
+    """When the cameras that face each way in the world fired."""
+    axes = torch.cat([shot.camera.rotations[:, :, 2] for shot in frame.shots])
+    delays = axes.new_tensor([(shot.timestamp - frame.shots[0].timestamp) / 1e6 for shot in frame.shots])
+    return frame.time + (_FACING * F.normalize(directions) @ axes.T).softmax(1) @ delays
+
+
 def _scan_times(frame: Frame, boxes: Sequence[Box], sweep_lag: float) -> list[float]:
     """A box is drawn around LiDAR returns, and the beam passes them as the camera that faces them fires.
 
@@ -90,12 +97,10 @@ def _scan_times(frame: Frame, boxes: Sequence[Box], sweep_lag: float) -> list[fl
     """
     if not boxes:
         return []
-    poses = torch.cat([shot.camera.camera_to_world for shot in frame.shots])
-    directions = F.normalize(torch.stack([box.box_to_world[:3, 3] for box in boxes]) - poses[:, :3, 3].mean(0))
-    delays = poses.new_tensor([(shot.timestamp - frame.shots[0].timestamp) / 1e6 for shot in frame.shots])
-    facing = (_FACING * directions @ poses[:, :3, 2].T).softmax(1) @ delays
+    middle = torch.cat([shot.camera.positions for shot in frame.shots]).mean(0)
+    facing = facing_times(frame, torch.stack([box.box_to_world[:3, 3] for box in boxes]) - middle)
     # Between key frames, boxes are interpolated as if they held at their sweeps' timestamps.
-    return (frame.time + facing - (0 if frame.key else sweep_lag)).tolist()
+    return (facing - (0 if frame.key else sweep_lag)).tolist()
 
 
 def _without_held_ends(seen: list[_Sighting]) -> list[_Sighting]:

@@ -19,7 +19,7 @@ from vggd_ns.support.errors import VggdError
 @dataclass(frozen=True)
 class Insertion:
     gap: float = 0.15
-    """Metres. A mirrored Gaussian is kept where the actor has none this near."""
+    """Metres. A mirrored Gaussian is kept where the actor has none this near, nor within two of its own scales."""
     min_opacity: float = 0.2
     """Fainter Gaussians close no gap."""
     shadow_opacity: float = 0.6
@@ -41,7 +41,8 @@ class Insertion:
         whole = Node.cat([body, self.mirrored(body), Node.of(self.shadow(actor.size).to(background.device))])
         if on_road:
             track = standing_on_road(track, actor.size[2], background, recording)
-        return replace(actor.with_node(whole), track=track, light=light)
+        surfels = actor.surfels and Node.cat([actor.surfels, self.mirrored(actor.surfels)])
+        return replace(actor.with_node(whole), track=track, light=light, surfels=surfels)
 
     def mirrored(self, body: Node) -> Node:
         """What its left side adds to its right, and its right to its left. It counts as guessed."""
@@ -49,9 +50,10 @@ class Insertion:
         means = gaussians.means * gaussians.means.new_tensor([1, -1, 1])
         quats = gaussians.quats * gaussians.quats.new_tensor([1, -1, 1, -1])
         solid = gaussians.means[gaussians.opacities > self.min_opacity]
-        gaps = KDTree(solid.cpu().numpy()).query(means.cpu().numpy(), distance_upper_bound=self.gap)[0]
+        gaps = KDTree(solid.cpu().numpy()).query(means.cpu().numpy())[0]
+        is_missing = torch.from_numpy(gaps).to(means) > (2 * gaussians.scales.median(1).values).clamp(min=self.gap)
         mirror = Node(replace(gaussians, means=means, quats=quats), torch.ones_like(body.guessed), body.intensity)
-        return mirror.select(torch.from_numpy(gaps > self.gap).to(gaussians.device) & ~body.guessed)
+        return mirror.select(is_missing & ~body.guessed)
 
     def shadow(self, size: tuple[float, float, float]) -> Gaussians:
         """A black layer just over the road: the ambient occlusion of a box of this size."""

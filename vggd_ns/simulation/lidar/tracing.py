@@ -1,34 +1,26 @@
-"""The first hits of rays in a drive's scene. It runs on the CPU, wherever the scene is."""
+"""The first hits of a LiDAR's rays in a drive's scene."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from jaxtyping import Float32, Float64, Int64
+from torch import Tensor
 
-from vggd_ns.geometry.paths import motion
-from vggd_ns.geometry.rotations import invert
-from vggd_ns.reconstruction.drive.node import Node
 from vggd_ns.reconstruction.drive.scene import DriveScene
 from vggd_ns.reconstruction.drive.stretch import Stretch, blend
 from vggd_ns.reconstruction.drive.view import NO_ACTOR
-from vggd_ns.rendering.cpu.rasterise import share
-from vggd_ns.simulation.lidar import kernels
-from vggd_ns.simulation.route import Pose
-
-_WEDGES = 12
-"""A turn is cast in so many parts, each at one moment."""
+from vggd_ns.reconstruction.lidar.wedges import Target, Wedge, for_each_wedge
+from vggd_ns.rendering.cpu.rays import first_hits
 
 
 @dataclass(frozen=True)
 class BeamModel:
     opacity: float = 0.5
     """A ray ends where the Gaussians along it have stopped this share of its light."""
-    divergence: float = 0.0005
-    """Radians: the standard deviation of a beam."""
+    window: float = 0.1
+    relative_window: float = 0.01
+    """Metres, and a share of the range. The Gaussians this near to that end are one surface, and are averaged."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,78 +36,49 @@ class Hits:
     intensity: Float32[np.ndarray, " ray"]
 
 
-class _Target:
-    """A node's arrays."""
-
-    def __init__(self, node: Node) -> None:
-        node = node.to("cpu")
-        self.arrays = [tensor.float().contiguous().numpy() for tensor in node.gaussians.tensors[:4]]
-        self.intensity = node.intensity.numpy()
-        self.to_node = motion(*node.gaussians.origin.tolist()).numpy()
-
-
+@dataclass(frozen=True, eq=False)
 class RayTracer:
-    def __init__(self, scene: DriveScene, model: BeamModel = BeamModel()) -> None:
-        self._scene, self._model = scene, model
-        self._backgrounds: dict[Stretch, _Target] = {}
+    """Rays meet a node's LiDAR surfels, or its Gaussians if it was recorded without LiDAR."""
+
+    scene: DriveScene
+    model: BeamModel = BeamModel()
 
     @cached_property
-    def _bodies(self) -> list[_Target]:
-        """An actor's shadow stops no beam."""
-        return [_Target(actor.select(actor.is_body)) for actor in self._scene.actors.values()]
+    def _actors(self) -> list[Target]:
+        """A shadow stops no beam."""
+        return [Target(a.surfels or a.select(a.is_body), a.track) for a in self.scene.actors.values()]
 
-    def _background(self, place: Pose, time: float) -> _Target:
-        """Of the stretch that the recorded car's first camera would show there."""
-        stretch = blend(self._scene.stretches, self._scene.recording.rig[0].transformed(place), time)[0][0]
-        target = self._backgrounds.get(stretch) or _Target(stretch.background)
-        self._backgrounds = {stretch: target}
-        return target
+    def _stretch(self, pose: Float64[Tensor, "4 4"], time: float) -> Stretch:
+        """The one that the car's first camera would show."""
+        camera = self.scene.recording.rig[0]
+        return blend(self.scene.stretches, camera.shifted(-camera.positions[0]).transformed(pose), time)[0][0]
 
     def cast(
         self,
         directions: Float64[np.ndarray, "ray 3"],
-        car_at: Callable[[float], Pose],
-        to_ego: Pose,
-        time: float,
-        period: float = 0.0,
-        limits: tuple[float, float] = (1.0, 200.0),
+        poses: Float64[Tensor, "wedge 4 4"],
+        times: Float64[np.ndarray, " wedge"],
+        near: float = 1.0,
+        far: float = 250.0,
     ) -> Hits:
-        """Unit rays in a sensor's frame. The sensor turns clockwise in `period`, and faces forward at `time`."""
-        in_car = directions @ to_ego[:3, :3].numpy().T
-        turns = (0.5 - np.arctan2(in_car[:, 1], in_car[:, 0]) / (2 * math.pi)) % 1
-        wedges = (turns * _WEDGES).astype(int) % _WEDGES
-        middles = (np.arange(_WEDGES) + 0.5) / _WEDGES - 0.5
-        times = time + period * middles
-
-        # A wedge's frame has its origin at the sensor, and x along the wedge's middle.
-        to_car = torch.stack([motion(*to_ego[:3, 3].tolist(), yaw=-360 * middle) for middle in middles])
-        to_world = torch.stack([car_at(moment) for moment in times.tolist()]) @ to_car
-        background, from_world = self._background(car_at(time), time), invert(to_world)
-        targets = [[(NO_ACTOR, background, pose @ background.to_node)] for pose in from_world.numpy()]
-        for number, (actor, body) in enumerate(zip(self._scene.actors.values(), self._bodies)):
-            if actor.track.covers(time):
-                poses = (from_world @ actor.track.poses_at(torch.from_numpy(times))).numpy()
-                in_reach = np.abs(poses[:, 1, 3]) - math.hypot(*actor.size) < poses[:, 0, 3] * math.pi / _WEDGES
-                for wedge in np.flatnonzero(in_reach):
-                    targets[wedge].append((number, body, poses[wedge] @ body.to_node))
-
-        count = len(directions)
+        """The arguments are those of `for_each_wedge`."""
+        count, model = len(directions), self.model
         actors, intensity = np.full(count, NO_ACTOR), np.zeros(count, np.float32)
-        hits = Hits(np.full(count, np.inf), np.zeros((count, 3)), times[wedges], actors, intensity)
+        hits = Hits(np.full(count, np.inf), np.zeros((count, 3)), np.zeros(count), actors, intensity)
+        stretch = self._stretch(poses[len(poses) // 2], float(times.mean()))
+        targets = [*self._actors, Target(stretch.surfels or stretch.background)]
 
-        def cast_wedge(wedge: int) -> None:
-            rows = np.flatnonzero(wedges == wedge)
-            rays = in_car[rows] @ to_car[wedge, :3, :3].numpy()
-            rays[:, 0] = rays[:, 0].clip(min=1e-9)
-            grid = kernels.grid_of(rays)
-            for number, target, pose in targets[wedge]:
-                found = kernels.crossings(*target.arrays, pose, rays, grid, *map(float, limits), self._model.divergence)
-                ranges, gaussians = kernels.first_hits(found, len(rays), self._model.opacity)
+        def trace(wedge: Wedge) -> None:
+            rows = wedge.rows
+            for number, found in wedge.crossings(near, far):
+                ranges, met = first_hits(found, len(rows), model.opacity, model.window, model.relative_window)
                 nearer = ranges < hits.ranges[rows]
-                hits.ranges[rows[nearer]], hits.actors[rows[nearer]] = ranges[nearer], number
-                hits.intensity[rows[nearer]] = target.intensity[gaussians[nearer]]
-            pose, reached = to_world[wedge].numpy(), np.nan_to_num(hits.ranges[rows], posinf=0)
-            hits.points[rows] = (rays * reached[:, None]) @ pose[:3, :3].T + pose[:3, 3]
+                hits.ranges[rows[nearer]] = ranges[nearer]
+                hits.actors[rows[nearer]] = number if number < len(self._actors) else NO_ACTOR
+                hits.intensity[rows[nearer]] = targets[number].intensity[met[nearer]]
+            reached = wedge.rays * np.nan_to_num(hits.ranges[rows], posinf=0)[:, None]
+            hits.points[rows] = reached @ wedge.to_world[:3, :3].T + wedge.to_world[:3, 3]
+            hits.times[rows] = wedge.time
 
-        share(cast_wedge, np.unique(wedges).tolist())
+        for_each_wedge(trace, directions, poses, times, targets)
         return hits

@@ -12,12 +12,14 @@ from numba import njit
 from vggd_ns.rendering.cpu.vectors import apply, apply_transposed, dot, rotation_matrix, row_of, times, unit_quaternion
 
 Rays = Float64[np.ndarray, "ray 3"]
+Crossings = Float64[np.ndarray, "crossing 5"]
+"""Where a ray is densest in a Gaussian: the ray, the range, its standard deviation, the alpha and the Gaussian."""
 
 REACH = 2.5
 """Standard deviations, beyond which a Gaussian is passed over."""
 _CELL = 0.004
 """Of the grid, in about radians."""
-_RAY, _RANGE, _ALPHA, _GAUSSIAN = range(4)
+_RAY, _RANGE, _SPREAD, _ALPHA, _GAUSSIAN = range(5)
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy")
 
@@ -61,14 +63,14 @@ def grid_of(rays: Rays) -> tuple[np.ndarray, np.ndarray, tuple[int, int, int, in
 
 @_kernel
 def _near_wedge(
-    means: np.ndarray, scales: np.ndarray, m: np.ndarray, widest: float, farthest: float, divergence: float
+    means: np.ndarray, scales: np.ndarray, m: np.ndarray, widest: float, farthest: float
 ) -> Int64[np.ndarray, " chosen"]:
     """The Gaussians whose bounding spheres may reach a ray."""
     chosen, count = np.empty(len(means), np.int64), 0
     for i in range(len(means)):
         x = dot((m[0, 0], m[0, 1], m[0, 2]), row_of(means, i)) + m[0, 3]
         y = dot((m[1, 0], m[1, 1], m[1, 2]), row_of(means, i)) + m[1, 3]
-        radius = REACH * (max(scales[i, 0], scales[i, 1], scales[i, 2]) + 2 * divergence * abs(x))
+        radius = REACH * max(scales[i, 0], scales[i, 1], scales[i, 2])
         chosen[count] = i
         count += (abs(y) - radius < widest * (x + radius)) & (x - radius < farthest)
     return chosen[:count]
@@ -85,19 +87,14 @@ def crossings(
     grid: tuple[np.ndarray, np.ndarray, tuple[int, int, int, int]],
     nearest: float,
     farthest: float,
-    divergence: float,
-) -> Float64[np.ndarray, "crossing 4"]:
-    """Where each ray is densest in each Gaussian: the ray, the range, the alpha, and the Gaussian.
-
-    A Gaussian is widened by the beam's `divergence`, in radians.
-    """
+) -> Crossings:
     order, starts, (bottom, top, right, left) = grid
     m = to_wedge
     axes = ((m[0, 0], m[0, 1], m[0, 2]), (m[1, 0], m[1, 1], m[1, 2]), (m[2, 0], m[2, 1], m[2, 2]))
-    found = np.empty((2 * len(rays), 4))
+    found = np.empty((2 * len(rays), 5))
     count = 0
     widest = np.abs(rays[:, 1] / rays[:, 0]).max()
-    for i in _near_wedge(means, scales, m, widest, farthest, divergence):
+    for i in _near_wedge(means, scales, m, widest, farthest):
         if count + len(rays) > len(found):
             found = np.concatenate((found, np.empty_like(found)))
         x, y, z = apply(axes, row_of(means, i))
@@ -105,8 +102,7 @@ def crossings(
         size = row_of(scales, i)
 
         # The box around the Gaussian, and the cells that it covers.
-        blur = divergence**2 * (x * x + y * y + z * z) + 1e-10
-        variance = (size[0] ** 2 + blur, size[1] ** 2 + blur, size[2] ** 2 + blur)
+        variance = (size[0] ** 2 + 1e-10, size[1] ** 2 + 1e-10, size[2] ** 2 + 1e-10)
         qw, qx, qy, qz, _ = unit_quaternion(quats, i)
         rotation = rotation_matrix(qw, qx, qy, qz)
         own = (
@@ -138,6 +134,7 @@ def crossings(
                 miss = dot(centre, centre) - distance * dot(centre, step)
                 if miss < REACH**2 and nearest < distance < farthest:
                     found[count, _RAY], found[count, _RANGE] = ray, distance
+                    found[count, _SPREAD] = 1 / math.sqrt(dot(step, step))
                     found[count, _ALPHA] = opacities[i] * math.exp(-miss / 2)
                     found[count, _GAUSSIAN] = i
                     count += 1
@@ -146,17 +143,35 @@ def crossings(
 
 @_kernel
 def first_hits(
-    found: Float64[np.ndarray, "crossing 4"], ray_count: int, opacity: float
+    found: Crossings, ray_count: int, opacity: float, window: float, relative_window: float
 ) -> tuple[Float64[np.ndarray, " ray"], Int64[np.ndarray, " ray"]]:
-    """The range at which each ray has lost this share of its light, and the Gaussian there. Else infinity and -1."""
-    order, starts = _grouped(found[:, _RAY].astype(np.int64), ray_count)
+    """Each ray's range and the Gaussian that ends it, or infinity and -1.
+
+    A ray ends where it has lost `opacity` of its light. Its range is the mean of the crossings within a window around
+    there, as in surface splatting, since the nearest of a surface's noisy discs always lies too near.
+    """
+    rays = np.empty(len(found), np.int64)
+    for crossing in range(len(found)):
+        rays[crossing] = found[crossing, _RAY]
+    order, starts = _grouped(rays, ray_count)
     ranges, gaussians = np.full(ray_count, np.inf), np.full(ray_count, -1)
     for ray in range(ray_count):
-        own = order[starts[ray] : starts[ray + 1]]
+        # A selection sort, which can stop at the hit.
+        first, last = starts[ray], starts[ray + 1]
         transmittance = 1.0
-        for crossing in own[np.argsort(found[:, _RANGE][own])]:
-            transmittance *= 1 - found[crossing, _ALPHA]
+        for place in range(first, last):
+            for other in range(place + 1, last):
+                if found[order[other], _RANGE] < found[order[place], _RANGE]:
+                    order[place], order[other] = order[other], order[place]
+            transmittance *= 1 - found[order[place], _ALPHA]
             if transmittance < 1 - opacity:
-                ranges[ray], gaussians[ray] = found[crossing, _RANGE], int(found[crossing, _GAUSSIAN])
+                ranges[ray], gaussians[ray] = found[order[place], _RANGE], found[order[place], _GAUSSIAN]
                 break
+        if gaussians[ray] >= 0:
+            total = weights = 0.0
+            for place in range(first, last):
+                distance, alpha = found[order[place], _RANGE], found[order[place], _ALPHA]
+                if abs(distance - ranges[ray]) <= window + relative_window * ranges[ray]:
+                    total, weights = total + alpha * distance, weights + alpha
+            ranges[ray] = total / weights
     return ranges, gaussians
