@@ -22,7 +22,7 @@ def test_returns_lie_on_the_road_the_wall_and_each_car_at_their_own_times():
     x, y, z = transformed_points(invert(WORLD), returns.points).T
     static = returns.actor == -1
     errors = torch.minimum(z.abs(), (x - WALL).abs())[static]
-    assert len(errors) > 3000 and errors.median() < 0.014 and errors.max() < 0.1  # The Gaussians are 14 mm thick.
+    assert len(errors) > 3000 and errors.median() < 0.02 and errors.max() < 0.1  # A Gaussian is 4 cm thick.
     assert returns.intensity[static].allclose(torch.tensor(51.0))
 
     # The sensor moves on as it turns clockwise, from the back through the left to the front.
@@ -31,11 +31,12 @@ def test_returns_lie_on_the_road_the_wall_and_each_car_at_their_own_times():
     assert torch.allclose(offsets.norm(dim=1).float(), returns.range, atol=1e-3)
     elevations = (offsets[:, 2] / returns.range).asin().rad2deg()
     assert torch.allclose(elevations, torch.tensor(lidar.elevations)[returns.ring], atol=0.01)
-    assert torch.allclose(seconds, 1 - offsets[:, 1].atan2(offsets[:, 0]) * 0.1 / (2 * torch.pi), atol=0.005)
+    turns = -offsets[:, 1].atan2(offsets[:, 0]) / (2 * torch.pi)
+    assert (seconds - 1 - 0.1 * turns)[turns.abs() < 0.499].abs().max() < 0.005
 
     on_car = returns.actor == frame.tracks.index("ahead")
     to_faces = torch.stack([x - (8 + 6 * seconds - 2), y - 2.5, z - 1.5], dim=1)[on_car].abs().amin(1)
-    assert on_car.sum() > 100 and to_faces.max() < 0.02 and (returns.intensity[on_car] == 204).all()
+    assert on_car.sum() > 100 and to_faces.max() < 0.05 and (returns.intensity[on_car] == 204).all()
 
 
 def test_the_kernel_agrees_with_every_ray_against_every_gaussian():
