@@ -12,13 +12,17 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.drives import START, bend
 from tests.formats.test_files import UTM, scattered
 from tests.plugin.browser import chromium
 from vggd_ns import Cameras, Gaussians, Reconstructor, open_drives, render
 from vggd_ns.formats import page as pages
 from vggd_ns.formats.ground import estimate_ground
+from vggd_ns.formats.page_content import Layer, PageContent, PageStretch
+from vggd_ns.formats.thinning import thinned
 from vggd_ns.geometry.exposure import Exposure
 from vggd_ns.geometry.paths import FACING_FORWARD, motion
+from vggd_ns.reconstruction.drive.page import save_page
 
 NAMES = ["front", "</script><img src=x onerror=\"document.title='run'\"> $title"]
 NAMES += ["CAM_FRONT_LEFT", "CAM_BACK_RIGHT", "CAM_BACK_LEFT", "CAM_BACK"]
@@ -74,13 +78,17 @@ def context():
         yield context
 
 
-@pytest.fixture(scope="module")
-def opened(context, saved):
+def open_page(context, path):
     page = context.new_page()
-    page.add_init_script("window.now = 0; performance.now = () => window.now")  # The tests say how long keys are held.
-    page.goto(saved.as_uri())
+    page.add_init_script("window.now = 0; performance.now = () => window.now")  # The tests say how time passes.
+    page.goto(path.as_uri())
     page.wait_for_selector("nav button")
     return page
+
+
+@pytest.fixture(scope="module")
+def opened(context, saved):
+    return open_page(context, saved)
 
 
 @pytest.fixture
@@ -95,6 +103,10 @@ def picture(page):
     canvas = page.wait_for_selector("canvas[aria-busy=false]")
     png = base64.b64decode(canvas.evaluate("canvas => canvas.toDataURL()").partition(",")[2])
     return np.array(Image.open(io.BytesIO(png)).convert("RGB")) / 255
+
+
+def description_of(path):
+    return json.loads(re.search(r'application/json">(.*?)</script>', path.read_text())[1])
 
 
 def decibels(shown, truth):
@@ -144,8 +156,8 @@ def test_every_button_shows_its_photo_on_a_rig_whose_exposures_differ(context, s
 
 def test_names_stay_text_and_the_map_position_stays_out(page, saved):
     assert page.locator("nav button").all_text_contents() == NAMES and page.title() == "a<b"
-    description = re.search(r'application/json">(.*?)</script>', saved.read_text())[1]
-    assert np.abs([view["camera_to_world"] for view in json.loads(description)["viewpoints"]]).max() < 100
+    assert np.abs([view["camera_to_world"] for view in description_of(saved)["viewpoints"]]).max() < 100
+    assert not page.get_by_role("slider").is_visible()
 
 
 def test_the_page_draws_as_render_does_at_the_cameras_and_between_them(page, scene):
@@ -247,7 +259,67 @@ def test_the_ground_follows_a_slope_under_cars_and_trees():
 def test_a_scene_that_is_too_large_is_thinned_and_that_is_said(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(pages, "MAX_BYTES", 1_800_000)
     scattered(40_000).save(tmp_path / "scene.html")
-    page = (tmp_path / "scene.html").read_text()
-    count = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["count"]
-    assert len(page) <= 1_800_000 and 5000 < count < 40_000
+    count = description_of(tmp_path / "scene.html")["layers"][0]["count"]
+    assert (tmp_path / "scene.html").stat().st_size <= 1_800_000 and 5000 < count < 40_000
     assert f"{count:,} of the 40,000" in " ".join("".join(capsys.readouterr()).split())
+
+
+def test_a_drive_plays_as_render_draws_it_whether_one_rides_or_roams(context, tmp_path):
+    drive = bend()
+    save_page(drive, tmp_path / "drive.html")
+    page = open_page(context, tmp_path / "drive.html")
+    slider, ride = page.get_by_role("slider", name="Time"), page.get_by_role("button", name="Ride")
+
+    def assert_shows_at(seconds, camera=0, from_second=None):
+        pose = drive.recording.cameras(START + (seconds if from_second is None else from_second))[camera]
+        assert decibels(picture(page), drive.render(pose, START + seconds).rgb[0]) > 36
+        assert page.inner_text("#clock") == f"{seconds:.1f} / 4.0 s"
+
+    assert_shows_at(0)
+    slider.fill("1.2")  # Between frames, and the blue car has come.
+    assert_shows_at(1.2)
+    ride.click()
+    slider.fill("3.3")
+    assert_shows_at(3.3, from_second=1.2)
+    ride.click()
+    assert_shows_at(3.3)  # In the second stretch.
+
+    page.locator("nav button").nth(1).click()
+    page.keyboard.press("Space")
+    hold(page, {}, 4)
+    page.get_by_role("button", name="Pause").click()
+    hold(page, {}, 1)
+    assert_shows_at(0.3, camera=1)  # It has started over.
+    page.keyboard.press("Home")
+    assert_shows_at(0)
+
+    assert page.title() == drive.name and page.locator("nav button").all_text_contents() == [*drive.recording.names]
+    numbers = re.findall(r"[\d.]+", json.dumps(description_of(tmp_path / "drive.html")))
+    assert max(map(float, numbers)) <= 20_000, "it tells where or when the drive was"
+    page.set_viewport_size(PHONE)
+    assert slider.bounding_box()["width"] > 120 and sum(map(ride.bounding_box().get, ("x", "width"))) <= 390
+    page.close()
+
+
+def test_a_long_drive_is_thinned_and_one_that_is_too_long_ends_early(tmp_path, monkeypatch, capsys):
+    drive, path = bend(density=100), tmp_path / "drive.html"
+    save_page(drive, path)
+    whole, library = path.stat().st_size, 1_490_000
+    for share, seconds in ((0.5, 4), (0.16, 1)):
+        monkeypatch.setattr(pages, "MAX_BYTES", library + share * (whole - library))
+        save_page(drive, path)
+        description, said = description_of(path), " ".join("".join(capsys.readouterr()).split())
+        assert path.stat().st_size <= pages.MAX_BYTES and description["path"][-1][0] == seconds
+        assert ("ends after 1.0 of the drive's 4.0 s" in said) == (seconds == 1) and "enlarged" in said
+        assert {layer["count"] for layer in description["layers"] if layer["isSky"]} == {2000}
+
+
+def test_thinning_keeps_what_looks_large_and_covers_the_same_area():
+    random = np.random.default_rng(0)
+    splats = scattered(20_000)._splats()
+    log_scales = np.log(random.choice([0.002, 0.004, 2], (len(splats), 1), p=[0.5, 0.45, 0.05]) * [1, 1, 0.1])
+    content = PageContent([Layer(replace(splats, log_scales=log_scales))], [PageStretch(np.eye(4)[None], [])], [])
+    kept = thinned(content, 0.3).layers[0].splats
+    before, after = np.exp(2 * log_scales[:, 0]), np.exp(2 * kept.log_scales[:, 0])
+    assert len(kept) == pytest.approx(6000, rel=0.03) and np.array_equal(after[after > 1], before[before > 1])
+    assert after[after < 1].sum() == pytest.approx(before[before < 1].sum(), rel=0.05)

@@ -73,6 +73,7 @@ function listenToKeys(view, onChange) {
     speed = event.shiftKey ? SHIFT_FACTOR * SPEED : SPEED;
     if (event.ctrlKey || event.metaKey || event.altKey) held.clear(); // A shortcut, whose keyup may never come.
     else if (event.type === "keyup") held.delete(event.code);
+    else if (event.target.type === "range" && event.code.startsWith("Arrow")) return; // They move the slider.
     else if (event.code in KEYS) {
       event.preventDefault();
       held.add(event.code);

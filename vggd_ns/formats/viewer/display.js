@@ -4,24 +4,20 @@ const BLUR = 0.3; // What the scene's own renderer adds to each Gaussian, in squ
 const CULL_MARGIN = 1.4; // Spark leaves out Gaussians whose centres lie beyond this, in normalised device coordinates.
 
 class Display {
-  static async open(library, spz, view, onContextLost) {
+  static async open(library, description, files, view, onContextLost) {
     const canvas = document.createElement("canvas");
     const renderer = new library.WebGLRenderer({ canvas, antialias: false, preserveDrawingBuffer: true });
-    const extSplats = new library.ExtSplats(spz ? { fileBytes: spz, fileType: "spz" } : {});
-    await extSplats.initialized;
-    const mesh = new library.SplatMesh({ extSplats });
-    mesh.quaternion.set(1, 0, 0, 0); // SPZ's axes are half a turn about x from the scene's.
-    await mesh.initialized;
-    return new Display(library, renderer, mesh, view, onContextLost);
+    const layers = await Layers.open(library, description.layers, files);
+    return new Display(library, renderer, layers, view, onContextLost);
   }
 
-  constructor({ Scene, SparkRenderer }, renderer, mesh, view, onContextLost) {
-    Object.assign(this, { renderer, mesh, view, canvas: renderer.domElement });
+  constructor({ Scene, SparkRenderer }, renderer, layers, view, onContextLost) {
+    Object.assign(this, { renderer, layers, view, canvas: renderer.domElement });
     this.spark = new SparkRenderer({
       renderer, autoUpdate: false, accumExtSplats: true, enableLod: false,
       sortRadial: false, blurAmount: 0, maxStdDev: 3, maxPixelRadius: 2048,
     });
-    this.scene = new Scene().add(this.spark, mesh);
+    this.scene = new Scene().add(this.spark, ...layers.groups);
     this.isLost = this.isStale = this.isSorting = this.isDrawDue = false;
     this.canvas.addEventListener("webglcontextlost", () => {
       this.isLost = true;
@@ -30,6 +26,7 @@ class Display {
   }
 
   // While the Gaussians are being sorted for a new pose, they are drawn in their last order.
+  // Time moves on only with a sort, since that is when Spark moves the actors. Else they would shake against the car.
   async update() {
     this.canvas.setAttribute("aria-busy", true);
     this.isStale = true;
@@ -37,8 +34,10 @@ class Display {
     this.isSorting = true;
     while (this.isStale && !this.isLost) {
       this.isStale = false;
+      this.view.advance();
+      this.layers.follow(this.view);
       this.#followView();
-      await this.spark.update({ scene: this.scene, camera: this.view.camera });
+      await this.spark.update({ scene: this.scene, camera: this.view.trueCamera });
       this.#draw();
     }
     this.isSorting = false;
@@ -52,7 +51,6 @@ class Display {
     view.updateMatrices();
     spark.preBlurAmount = BLUR * Math.max((ratio * view.scale) ** 2, 1);
     spark.clipXY = CULL_MARGIN * Math.max(view.zoom, 1);
-    this.mesh.recolor.fromArray(view.gain);
   }
 
   #draw() {
@@ -62,7 +60,7 @@ class Display {
       this.isDrawDue = false;
       if (this.isLost) return;
       this.#followView();
-      this.renderer.render(this.scene, this.view.camera);
+      this.renderer.render(this.scene, this.view.trueCamera);
       this.canvas.setAttribute("aria-busy", this.isSorting);
     });
   }

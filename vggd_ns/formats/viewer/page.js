@@ -4,7 +4,9 @@ const SHORTEST_CONTEXT_LIFE = 10_000; // Milliseconds. A new context that is los
 
 const main = document.querySelector("main");
 const status = document.querySelector("[role=status]");
-const [help, helpButton, resetButton] = ["help", "toggle-help", "reset"].map((id) => document.getElementById(id));
+const [help, helpButton, resetButton, rideButton] = ["help", "toggle-help", "reset", "ride"].map((id) =>
+  document.getElementById(id),
+);
 
 function say(text) {
   status.textContent = text;
@@ -21,12 +23,14 @@ function showHelp(isShown) {
   helpButton.setAttribute("aria-expanded", isShown);
 }
 
+// The files in an element, which are in base64, with spaces between them.
 function embedded(id) {
-  return fetch(`data:application/gzip;base64,${document.getElementById(id).textContent}`);
+  const texts = document.getElementById(id).textContent.split(" ").filter(Boolean);
+  return texts.map((text) => fetch(`data:application/gzip;base64,${text}`));
 }
 
 async function importLibrary() {
-  const source = (await embedded("library")).body.pipeThrough(new DecompressionStream("gzip"));
+  const source = (await embedded("library")[0]).body.pipeThrough(new DecompressionStream("gzip"));
   const module = new Blob([await new Response(source).arrayBuffer()], { type: "text/javascript" });
   return import(URL.createObjectURL(module));
 }
@@ -34,13 +38,13 @@ async function importLibrary() {
 async function start() {
   const description = JSON.parse(document.getElementById("scene").textContent);
   const library = await importLibrary();
-  const spz = description.count ? await (await embedded("splats")).arrayBuffer() : null;
+  const files = await Promise.all(embedded("layers").map(async (response) => (await response).arrayBuffer()));
   const view = new View(library, description);
   let display;
   let replacedAt = -Infinity;
 
   async function openDisplay() {
-    display = await Display.open(library, spz, view, onContextLost);
+    display = await Display.open(library, description, files, view, onContextLost);
     main.replaceChildren(display.canvas);
     await display.update();
     say("");
@@ -63,8 +67,13 @@ async function start() {
   function markChosen(chosen) {
     buttons.forEach((button, number) => button.setAttribute("aria-pressed", number === chosen));
   }
+  function ride(isRiding) {
+    view.isRiding = isRiding;
+    rideButton.setAttribute("aria-pressed", isRiding);
+  }
   function jump(number) {
     view.jump(number);
+    ride(true);
     markChosen(number);
     display.update();
   }
@@ -72,6 +81,13 @@ async function start() {
   function onMove() {
     if (isHelpUnasked) showHelp(false);
     markChosen(null);
+    display.update();
+  }
+  function onTime(time) {
+    if (time === view.wantedTime) return;
+    view.wantedTime = time;
+    if (isHelpUnasked) showHelp(false);
+    if (!view.isRiding) markChosen(null);
     display.update();
   }
 
@@ -84,8 +100,14 @@ async function start() {
     isHelpUnasked = false;
     showHelp(help.hidden);
   };
-  resetButton.onclick = () => jump(0);
-  addEventListener("keydown", (event) => event.key === "Home" && jump(0));
+  const timeline = description.path?.length > 1 ? new Timeline(description.path.at(-1)[0], onTime) : null;
+  resetButton.onclick = () => {
+    timeline?.play(false);
+    timeline?.seek(0);
+    jump(0);
+  };
+  rideButton.onclick = () => (view.isRiding ? ride(false) : jump(description.viewpoints.indexOf(view.lens)));
+  addEventListener("keydown", (event) => event.key === "Home" && resetButton.click());
   addEventListener("resize", () => display.update());
   listenToPointers(main, view, onMove);
   listenToKeys(view, onMove);
