@@ -68,8 +68,7 @@ class Preparation:
         for number, keyview in keyviews.items():
             keyviews[number] = replace(keyview, rgbd=replace(keyview.rgbd, gains=gains[views[number].channel]))
         fused = self.config.fusion(list(keyviews.values()), placed)
-        for number, keyview in keyviews.items():
-            prior = keyview.downsampled(self.config.fusion.selection.pixels).rgbd.disparity[0]
+        for number, prior in zip(keyviews, fused.disparities):
             views[number] = replace(views[number], prior=prior)
         if not actors:
             views = _with_motion_masks(views, dict(zip(keyviews, fused.moved)))

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from jaxtyping import Bool, Int64
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
 from vggd_ns.geometry import Gaussians
 from vggd_ns.geometry.projection import Projection
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.drive.actor import FLOOR, Actor
+from vggd_ns.reconstruction.drive.fusion.infinity import InfinityTest, at_infinity
 from vggd_ns.reconstruction.drive.fusion.keyviews import BoxSegmentation, KeyView
 from vggd_ns.reconstruction.drive.fusion.selection import ViewSelection
 from vggd_ns.reconstruction.drive.fusion.sky import SkyMap
@@ -19,7 +20,6 @@ from vggd_ns.reconstruction.drive.view import NO_ACTOR
 from vggd_ns.reconstruction.frame.quadtree import Quadtree, threshold_for
 from vggd_ns.reconstruction.frame.surfels import from_tangents, surfels
 from vggd_ns.reconstruction.maps import dilate, resize_mask
-from vggd_ns.reconstruction.rgbd import SKY_DEPTH
 from vggd_ns.support.transfers import upload_like
 
 _SHADOW_CELL = 0.25
@@ -31,6 +31,8 @@ class Fused:
     background: Node
     sky: Node
     actors: list[Actor]
+    disparities: list[Float[Tensor, "row column"]]
+    """Each view's, at a small size."""
     moved: list[Bool[Tensor, "row column"]]
     """For each view, where it shows something that moved and has no box."""
 
@@ -38,6 +40,7 @@ class Fused:
 @dataclass(frozen=True)
 class Fusion:
     segmentation: BoxSegmentation = BoxSegmentation()
+    infinity: InfinityTest = InfinityTest()
     selection: ViewSelection = ViewSelection()
     density: float = 0.25
     """Gaussians for each selected pixel."""
@@ -45,14 +48,16 @@ class Fusion:
     scale: float = 0.6
     """Of a Gaussian, in the sides of its quadtree's cell."""
     opacity: float = 0.8
-    skyline_contrast: float = 0.08
+    skyline_contrast: float = 0.06
     """A far pixel whose colour differs by this from the sky's behind it is of the skyline."""
     shadow_opacity: float = 0.3
     """Of the black layer under a moving actor, which refinement then shapes."""
 
     def __call__(self, views: Sequence[KeyView], actors: Sequence[Actor]) -> Fused:
-        sky = SkyMap.of([view.downsampled(self.selection.pixels).rgbd for view in views])
-        selected, moved = zip(*self.selection(views, actors))
+        views = self.infinity(views, self.selection.pixels)
+        coarse = [view.downsampled(self.selection.pixels) for view in views]
+        sky = SkyMap.of([view.rgbd for view in coarse])
+        selected, moved = zip(*self.selection(coarse, actors))
         trees = [self._quadtree(view, dilate(mask, 1), sky) for view, mask in zip(views, selected)]
         pixels = int(torch.stack([tree.wanted[0].sum() for tree in trees]).sum())
         threshold = threshold_for(trees, min(round(self.density * pixels), self.max_gaussians))
@@ -67,12 +72,12 @@ class Fusion:
                 )
         background = Gaussians.cat(parts[NO_ACTOR])
         filled = [self._filled(actor, parts[number]).to(background.device) for number, actor in enumerate(actors)]
-        return Fused(Node.of(background), sky.dome(), filled, list(moved))
+        return Fused(Node.of(background), sky.dome(), filled, [view.rgbd.disparity[0] for view in coarse], list(moved))
 
     def _quadtree(self, view: KeyView, selected: Bool[Tensor, "row column"], sky: SkyMap) -> Quadtree:
         rgbd, (photo,) = view.rgbd, view.rgbd.photos
         contrast = (rgbd.radiance[0] - sky.towards(rgbd.cameras.to(selected.device).rays()[0])).abs().amax(0)
-        is_solid = dilate((rgbd.disparity[0] > 1 / SKY_DEPTH) | (contrast > self.skyline_contrast), 1)
+        is_solid = dilate(~at_infinity(rgbd.disparity[0]) | (contrast > self.skyline_contrast), 1)
         size = photo.camera.size
         return Quadtree.of(
             photo.colors_at(size), photo.valid_at(size) & resize_mask(selected, size) & resize_mask(is_solid, size)

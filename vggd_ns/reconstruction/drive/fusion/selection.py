@@ -35,19 +35,18 @@ class ViewSelection:
 
     def __call__(self, views: Sequence[KeyView], actors: Sequence[Actor]) -> list[tuple[Mask, Mask]]:
         """For each view, the pixels to take, and those that show something that moved and has no box."""
-        coarse = [view.downsampled(self.pixels) for view in views]
-        maps = torch.stack([_maps(view) for view in coarse])
+        maps = torch.stack([_maps(view) for view in views])
         times = torch.tensor([view.time for view in views], dtype=torch.float64)
         still = torch.eye(4, dtype=torch.float64).expand(len(views), 4, 4)
         poses = torch.stack([*(actor.track.poses_at(times) for actor in actors), still], dim=1)
         found = []
-        for number, view in enumerate(coarse):
+        for number, view in enumerate(views):
             gaps = [abs(other.keyframe - view.keyframe) for other in views]
             others = [other for other, gap in enumerate(gaps) if gap in (0, *self.strides) and other != number]
             if not others:
                 found.append((view.rgbd.valid[0], torch.zeros_like(view.rgbd.valid[0])))
                 continue
-            cameras = Cameras.cat([coarse[other].rgbd.cameras for other in others])
+            cameras = Cameras.cat([views[other].rgbd.cameras for other in others])
             points = _moved_with_actors(view, poses[others] @ invert(poses[number]))
             is_earlier = torch.tensor(others) < number
             found.append(self._compared(view, Projection.of(points, cameras), cameras, maps[others], is_earlier))

@@ -8,12 +8,13 @@ import torch
 from jaxtyping import Float, Int64
 from torch import Tensor
 
+from vggd_ns.reconstruction.drive.fusion.infinity import at_infinity
 from vggd_ns.reconstruction.drive.node import Node
 from vggd_ns.reconstruction.drive.stretch import SKY_DISTANCE
 from vggd_ns.reconstruction.frame.surfels import GAPLESS_SCALE, from_tangents
 from vggd_ns.reconstruction.inpainting import ALONG_ROWS, push_pull
 from vggd_ns.reconstruction.maps import erode
-from vggd_ns.reconstruction.rgbd import SKY_DEPTH, RgbdFrame
+from vggd_ns.reconstruction.rgbd import RgbdFrame
 
 _ROWS = 96
 _DOME_GAUSSIANS = 20_000
@@ -32,7 +33,7 @@ class SkyMap:
         """Under the horizon it takes the street's colours, so that a crack in the road does not shine."""
         sums = views[0].colors.new_zeros(5, 2 * _ROWS**2)
         for view in views:
-            rays, is_sky = view.cameras.to(sums.device).rays(), erode(view.disparity < 1 / SKY_DEPTH, 1)
+            rays, is_sky = view.cameras.to(sums.device).rays(), erode(at_infinity(view.disparity), 1)
             counts = view.valid & (is_sky | (rays[..., 2] < 0))
             values = torch.cat([view.radiance[0], counts, is_sky])
             sums.index_add_(1, _cells(rays[counts]), values[:, counts[0]])

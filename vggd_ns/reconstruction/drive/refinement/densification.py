@@ -16,7 +16,7 @@ _SPLIT_OFFSET, _SPLIT_SCALE = 0.7, 0.7
 
 @dataclass(frozen=True)
 class Densification:
-    min_opacity: float = 0.03
+    min_opacity: float = 0.1
     growth: float = 0.15
     """The share of Gaussians that split after a round."""
     until: float = 0.7

@@ -27,21 +27,21 @@ from vggd_ns.support.transfers import upload
 class Refinement:
     """Learning rates are those of the first step."""
 
-    position: float = 0.1
+    position: float = 0.25
     """Pixels."""
-    inverse_distance: float = 0.02
+    inverse_distance: float = 0.05
     """Pixels of disparity between views that are a metre apart."""
     rotation: float = 0.005
-    scale: float = 0.02
+    scale: float = 0.04
     thickness: float = 0.0
     """Of the third scale, which keeps Gaussians flat if it is small."""
     opacity: float = 0.07
-    color: float = 0.008
+    color: float = 0.012
     sky: float = 0.003
     poses: PoseRates = PoseRates()
     decay: float = 0.1
     """The learning rates' last values, as a share of their first."""
-    opacity_decay: float = 0.003
+    opacity_decay: float = 0.1
     """What each visible Gaussian's opacity costs, as the photometric loss of one pixel. It removes idle ones."""
     losses: Losses = Losses()
     densification: Densification = Densification()
