@@ -42,7 +42,7 @@ class Fusion:
     segmentation: BoxSegmentation = BoxSegmentation()
     infinity: InfinityTest = InfinityTest()
     selection: ViewSelection = ViewSelection()
-    density: float = 0.25
+    density: float = 0.45
     """Gaussians for each selected pixel."""
     max_gaussians: int = 900_000
     scale: float = 0.6

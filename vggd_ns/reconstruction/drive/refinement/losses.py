@@ -21,9 +21,9 @@ class Losses:
 
     ssim: float = 0.3
     """Its share of the photometric loss. The rest is L1."""
-    lidar: float = 0.05
+    lidar: float = 0.1
     """The error in log depth at the returns."""
-    prior: float = 0.02
+    prior: float = 0.04
     """The same against a keyframe's RGB-D depth, apart from its sky."""
     coverage: float = 0.05
     """The sky that shows through where either of them has a surface."""

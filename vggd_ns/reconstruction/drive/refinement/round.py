@@ -31,11 +31,11 @@ class Refinement:
     """Pixels."""
     inverse_distance: float = 0.05
     """Pixels of disparity between views that are a metre apart."""
-    rotation: float = 0.005
+    rotation: float = 0.012
     scale: float = 0.04
-    thickness: float = 0.0
+    thickness: float = 0.01
     """Of the third scale, which keeps Gaussians flat if it is small."""
-    opacity: float = 0.07
+    opacity: float = 0.12
     color: float = 0.012
     sky: float = 0.003
     poses: PoseRates = PoseRates()
