@@ -13,7 +13,8 @@ from vggd_ns.geometry.projection import Projection
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.drive.actor import Actor
 from vggd_ns.reconstruction.drive.fusion.keyviews import KeyView
-from vggd_ns.reconstruction.maps import dilate, erode
+from vggd_ns.reconstruction.maps import dilate
+from vggd_ns.reconstruction.motion import MotionMasks
 from vggd_ns.reconstruction.rgbd import SKY_DEPTH
 from vggd_ns.support.transfers import upload_like
 
@@ -32,6 +33,7 @@ class ViewSelection:
     """Where two views' pixels differ in size by less than this share, the earlier view wins."""
     color_change: float = 0.1
     """A surface has gone if other views see through it, and see a colour that differs by this."""
+    motion: MotionMasks = MotionMasks(margin=2, object_depth=0.05)
 
     def __call__(self, views: Sequence[KeyView], actors: Sequence[Actor]) -> list[tuple[Mask, Mask]]:
         """For each view, the pixels to take, and those that show something that moved and has no box."""
@@ -48,12 +50,14 @@ class ViewSelection:
                 continue
             cameras = Cameras.cat([views[other].rgbd.cameras for other in others])
             points = _moved_with_actors(view, poses[others] @ invert(poses[number]))
-            is_earlier = torch.tensor(others) < number
-            found.append(self._compared(view, Projection.of(points, cameras), cameras, maps[others], is_earlier))
+            is_earlier, offsets = torch.tensor(others) < number, torch.tensor(gaps)[others]
+            found.append(
+                self._compared(view, Projection.of(points, cameras), cameras, maps[others], is_earlier, offsets)
+            )
         return found
 
     def _compared(
-        self, view: KeyView, projection: Projection, cameras: Cameras, maps: Tensor, is_earlier: Tensor
+        self, view: KeyView, projection: Projection, cameras: Cameras, maps: Tensor, is_earlier: Tensor, gaps: Tensor
     ) -> tuple[Mask, Mask]:
         sampled = projection.sample(maps, "nearest")
         disparity, nearest, owners, colors = sampled[:, 0], sampled[:, 1], sampled[:, 2], sampled[:, 3:]
@@ -66,9 +70,11 @@ class ViewSelection:
         zoom = upload_like(cameras.focal[:, 0] / view.rgbd.cameras.focal[0, 0] / handicap, expected)[:, None, None]
         is_finer = zoom * expected > view.rgbd.disparity.clamp(min=1 / SKY_DEPTH)
 
+        # Free space: a surface has gone if more of the later or earlier views see through it than see it.
+        weights = upload_like(gaps, expected)[:, None, None]
         differs = (colors - view.rgbd.radiance).abs().amax(1) > self.color_change
-        has_gone = ((sees_through & differs).sum(0) > agrees.sum(0)) & (view.owners < 0)
-        moved = dilate(erode(has_gone, 1), 2)
+        has_gone = ((sees_through * weights).sum(0) > (agrees * weights).sum(0)) & (sees_through & differs).any(0)
+        moved = self.motion.from_free_space(has_gone, view.rgbd.disparity[0]) & (view.owners < 0)
         return view.rgbd.valid[0] & ~moved & ~((agrees | sees_through) & is_finer).any(0), moved
 
 
