@@ -70,5 +70,5 @@ def street(tint=(1.0, 1.0, 1.0), camber=0.0):
 
     ahead = car({START - 1: box_pose(2, 3.5), START + 3: box_pose(26, 3.5)}, sides=(-1,))
     actors = {"parked": car({START: box_pose(14, -4)}), "ahead": ahead}
-    light = illumination(background.gaussians, recording)
+    light = illumination([background.gaussians], recording)
     return DriveScene((stretch,), {name: replace(actor, light=light) for name, actor in actors.items()}, recording)

@@ -13,14 +13,22 @@ from vggd_ns.reconstruction.drive.scene import DriveScene
 from vggd_ns.reconstruction.drive.stretch import blend
 from vggd_ns.reconstruction.drive.view import NO_ACTOR, DriveView
 from vggd_ns.reconstruction.ibr.lenses import LensWarp
+from vggd_ns.simulation.photos import RecordedPhotos
 from vggd_ns.support.transfers import upload_like
 
 
 class Picture:
     """On the scene's device. Each map is drawn when it is first asked for."""
 
-    def __init__(self, scene: DriveScene, camera: Cameras, time: float, lens: Lens | None = None) -> None:
-        self._scene, self._camera, self._time = scene, camera, time
+    def __init__(
+        self,
+        scene: DriveScene,
+        camera: Cameras,
+        time: float,
+        lens: Lens | None = None,
+        photos: RecordedPhotos | None = None,
+    ) -> None:
+        self._scene, self._camera, self._time, self._photos = scene, camera, time, photos
         self._warp = None if lens is None else LensWarp.of(camera, lens)
         self._pinholes = [camera] if self._warp is None else self._warp.cameras
 
@@ -35,7 +43,11 @@ class Picture:
 
     @cached_property
     def rgb(self) -> Float[Tensor, "3 height width"]:
-        colors = [view.rgb[0] for view in self._views]
+        photos = self._photos
+        colors = [
+            view.rgb[0] if photos is None else photos.sharpened(view.rgb[0], view.depth[0], pinhole, self._time)
+            for view, pinhole in zip(self._views, self._pinholes)
+        ]
         if self._warp is None:
             return colors[0]
         # The faces of a cube map look different ways, and would each take another camera's exposure.

@@ -56,5 +56,7 @@ def _road_height(scene: DriveScene) -> float:
         return 0.0
     poses = scene.recording.path.poses
     poses = poses[:: len(poses) // 10 + 1]
-    points, _ = road_under(poses[:, :3, 3], scene.background.gaussians, scene.recording)
+    points, _ = road_under(
+        poses[:, :3, 3], [stretch.background.gaussians for stretch in scene.stretches], scene.recording
+    )
     return float(torch.linalg.vecdot(points - poses[:, :3, 3], poses[:, :3, 2]).median())

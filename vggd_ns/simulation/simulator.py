@@ -1,6 +1,6 @@
 """All of a car's sensors, at any time of a drive and any pose near it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from vggd_ns.data.frames import Frame
 from vggd_ns.data.records import Shot, Sweep
 from vggd_ns.data.sensors.lens import Lens
 from vggd_ns.data.sources.own.rig import Mountings
@@ -21,10 +22,12 @@ from vggd_ns.reconstruction.lidar.wedges import TURNS
 from vggd_ns.simulation.frame import LidarReturns, SimulatedFrame
 from vggd_ns.simulation.lidar.sensor import Lidar
 from vggd_ns.simulation.lidar.tracing import RayTracer
+from vggd_ns.simulation.photos import PhotoBlending, RecordedPhotos
 from vggd_ns.simulation.pictures import Picture
 from vggd_ns.simulation.route import Pose, Route
 from vggd_ns.simulation.sensors import lidar_pose, mounted_cameras
 from vggd_ns.simulation.trajectory import Course, Trajectory
+from vggd_ns.support.console import say
 from vggd_ns.support.errors import VggdError
 
 MAX_DISTANCE = 20.0
@@ -51,6 +54,7 @@ class Simulator:
         rig: Mountings | str | Path | None = None,
         lidar: Lidar | None = None,
         *,
+        photos: Sequence[Frame] | bool = True,
         synchronous: bool = False,
     ) -> None:
         """
@@ -58,6 +62,8 @@ class Simulator:
             scene: The drive, with any edits.
             rig: A transforms.json of other cameras, as `vggd replay --rig` takes. By default the recorded cameras.
             lidar: By default there is none.
+            photos: The drive's frames, whose photos sharpen the pictures. A scene that was just made has its own, and
+                one that was loaded has none. False draws the Gaussians alone.
             synchronous: Fire all cameras and beams at the frame's time, and not each at its own.
         """
         if lidar is not None and not isinstance(lidar, Lidar):
@@ -71,6 +77,10 @@ class Simulator:
             self.cameras = [replace(camera, delay=0.0) for camera in self.cameras]
             self.lidar = lidar and replace(lidar, period=0.0)
         self._tracer = RayTracer(scene)
+        frames = scene.recording.frames if photos is True else photos
+        if photos is True and not frames:
+            say(f"{scene.name} is drawn from its Gaussians alone. Pass `photos=drive` for sharper pictures.")
+        self._photos = RecordedPhotos(scene, frames, PhotoBlending()) if frames else None
 
     def observe(self, time: float, ego_to_world: Any = None) -> SimulatedFrame:
         """The frame at a time, as `frame.time` gives it.
@@ -120,7 +130,7 @@ class Simulator:
 
     def _draw(self, camera: Cameras, time: float, lens: Lens | None) -> Picture:
         first, last = self.scene.span
-        return Picture(self.scene, camera, min(max(time, first - TIME_MARGIN), last + TIME_MARGIN), lens)
+        return Picture(self.scene, camera, min(max(time, first - TIME_MARGIN), last + TIME_MARGIN), lens, self._photos)
 
     def _scan(self, lidar: Lidar, to_ego: Pose, time: float, course: Course) -> LidarReturns:
         directions, rings = lidar.rays()

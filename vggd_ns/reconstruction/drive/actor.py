@@ -1,6 +1,7 @@
 """A boxed object of a drive: Gaussians in its box's frame, and its track."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from jaxtyping import Bool, Float64
@@ -30,7 +31,21 @@ class Actor(Node):
     def moves(self) -> bool:
         return len(self.track.times) > 1
 
-    @property
+    @cached_property
+    def radius(self) -> float:
+        """Of a sphere around the box's middle that holds all that it draws."""
+        reach = self.gaussians.means.norm(dim=1) + 4 * self.gaussians.scales.abs().amax(1)
+        return float(reach.max()) if len(reach) else 0.0
+
+    def at(self, time: float) -> Node:
+        """In the world."""
+        return self.transformed(self.pose(time)) if self.moves else self._parked
+
+    @cached_property
+    def _parked(self) -> Node:
+        return self.transformed(self.track.poses[0])
+
+    @cached_property
     def is_body(self) -> Bool[Tensor, " gaussian"]:
         return self.gaussians.means[:, 2] > FLOOR - self.size[2] / 2
 

@@ -56,7 +56,7 @@ class DriveBuilder:
             scene = self._stretch(frames, part, tracked, round(steps * len(part.core) / len(frames)), store, title)
             stretches += scene.stretches
             actors = joined_actors(actors, scene.actors, since=frames[part.core[0]].time)
-        light = illumination(stretches[len(stretches) // 2].background.gaussians, recording)
+        light = illumination([stretch.background.gaussians for stretch in stretches], recording)
         seen = {track: replace(actor, light=light) for track, actor in actors.items() if len(actor.gaussians)}
         return DriveScene(tuple(stretches), seen, recording, name).to(self.prepare.device)
 

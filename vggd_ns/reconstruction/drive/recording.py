@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from jaxtyping import Float64
@@ -29,6 +29,8 @@ class Recording:
     """Seconds after a frame's time at which each camera usually fires."""
     lenses: dict[str, Lens] = field(default_factory=dict)
     """Of the cameras that have distortion."""
+    frames: tuple[Frame, ...] = ()
+    """For their photos, which a simulator takes colours from. A scene's file does not hold them."""
 
     @staticmethod
     def of(frames: Sequence[Frame]) -> "Recording":
@@ -45,7 +47,9 @@ class Recording:
         stamps = [[shot.timestamp - frame.shots[0].timestamp for shot in frame.shots] for frame in frames]
         delays = {name: statistics.median(column) / 1e6 for name, column in zip(first.names, zip(*stamps))}
         lenses = {shot.channel: shot.lens for shot in first.shots if shot.lens is not None}
-        return Recording(Track(times, poses), on_road, tuple(first.names), rig, next(mountings, None), delays, lenses)
+        unread = tuple(map(replace, frames))  # Copies, which keep no pixels.
+        lidar = next(mountings, None)
+        return Recording(Track(times, poses), on_road, tuple(first.names), rig, lidar, delays, lenses, unread)
 
     def cameras(self, time: float) -> list[Cameras]:
         """The rig in the world, where the car was at that time."""

@@ -3,12 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float64
 from scipy.spatial import KDTree
+from torch import Tensor
 
 from vggd_ns.data.records import Box
 from vggd_ns.geometry import Cameras, Gaussians
@@ -20,6 +24,7 @@ from vggd_ns.reconstruction.drive.stretch import Stretch, blend
 from vggd_ns.reconstruction.drive.track import Track
 from vggd_ns.reconstruction.drive.view import DriveView, PlacedActor, StretchView
 from vggd_ns.reconstruction.editing.insertion import Insertion
+from vggd_ns.reconstruction.editing.removal import Removal
 from vggd_ns.rendering import joined_cameras
 from vggd_ns.support.errors import VggdError, suggest
 
@@ -66,24 +71,25 @@ class DriveScene:
         if len(times) not in (1, len(cameras)):
             raise VggdError(f"Got {len(times)} times for {len(cameras)} cameras. Give one, or one for each.")
         times *= len(cameras) // len(times)
-        placed = {moment: self.placed_actors(moment) for moment in dict.fromkeys(times)}
+        placed = [self.placed_actors(moment, cameras[view]) for view, moment in enumerate(times)]
         blends = [
             [
-                (StretchView(stretch, placed[moment], cameras[view]), weight)
+                (StretchView(stretch, placed[view], cameras[view]), weight)
                 for stretch, weight in blend(self.stretches, cameras[view], moment)
             ]
             for view, moment in enumerate(times)
         ]
         return DriveView(blends, list(self.actors))
 
-    def placed_actors(self, time: float) -> list[PlacedActor]:
-        """Those that are there at that time."""
+    def placed_actors(self, time: float, camera: Cameras | None = None) -> list[PlacedActor]:
+        """Those that are there at that time, and that the camera may see."""
         self.check_time(time)
-        return [
-            PlacedActor(number, actor.transformed(actor.pose(time)), actor.is_body)
-            for number, actor in enumerate(self.actors.values())
-            if actor.track.covers(time)
-        ]
+        present = [(number, actor) for number, actor in enumerate(self.actors.values()) if actor.track.covers(time)]
+        if camera is not None and present:
+            centres = torch.stack([actor.track.position(time) for _, actor in present])
+            shown = _in_frustum(camera, centres, centres.new_tensor([actor.radius for _, actor in present]))
+            present = list(compress(present, shown.tolist()))
+        return [PlacedActor(number, actor.at(time), actor.is_body) for number, actor in present]
 
     def boxes(self, time: float) -> list[Box]:
         self.check_time(time)
@@ -122,7 +128,12 @@ class DriveScene:
             if track not in self.actors:
                 known = suggest(str(track), self.actors) if self.actors else "It has none."
                 raise VggdError(f"{self.name} has no actor {track!r}. {known}")
-        return replace(self, actors={name: actor for name, actor in self.actors.items() if name not in tracks})
+        kept = {name: actor for name, actor in self.actors.items() if name not in tracks}
+        removed, stretches = [self.actors[track] for track in tracks], self.stretches
+        if not all(actor.moves for actor in removed):
+            everyone = list(self.actors.values())
+            stretches = tuple(replace(s, background=Removal()(s.background, removed, everyone)) for s in stretches)
+        return replace(self, stretches=stretches, actors=kept)
 
     def with_actor(self, track: str, actor: Actor, poses: Mapping[float, Any], on_road: bool = True) -> "DriveScene":
         """Add an actor, or replace the one of that name. `poses` are its box-to-world matrices, by time.
@@ -133,8 +144,10 @@ class DriveScene:
         path = Track.of(poses)
         if path.span[1] < self.span[0] or path.span[0] > self.span[1]:
             self.check_time(float(path.times[0]))
-        placed = Insertion()(actor.to(self.device), path, self.background.gaussians, self.recording, on_road)
-        return replace(self, actors={**self.actors, track: placed})
+        backgrounds = [stretch.background.gaussians for stretch in self.stretches]
+        placed = Insertion()(actor.to(self.device), path, backgrounds, self.recording, on_road)
+        cleared = self.without(track) if track in self.actors else self
+        return replace(cleared, actors={**self.actors, track: placed})
 
     def save(self, path: str | Path, exact: bool = False) -> None:
         """Write a .vggd file, which is quantised unless `exact`."""
@@ -160,3 +173,12 @@ class DriveScene:
         return (
             f"DriveScene({self.name}: {seconds:.1f} s, {len(self.actors)} actors, {count:,} Gaussians on {self.device})"
         )
+
+
+def _in_frustum(
+    camera: Cameras, centres: Float64[Tensor, "sphere 3"], radii: Float64[Tensor, " sphere"]
+) -> Bool[Tensor, " sphere"]:
+    """False where a sphere lies wholly beyond one of the image's four sides."""
+    (fx, fy), (cx, cy) = camera.focal[0].tolist(), camera.principal_point[0].tolist()
+    sides = centres.new_tensor([[fx, 0, cx], [-fx, 0, camera.width - cx], [0, fy, cy], [0, -fy, camera.height - cy]])
+    return ((centres - camera.positions) @ camera.rotations[0] @ F.normalize(sides).T).amin(1) > -radii

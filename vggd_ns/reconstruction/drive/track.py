@@ -3,8 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float64
 from torch import Tensor
@@ -55,10 +57,19 @@ class Track:
         """Positions and quaternions are interpolated linearly."""
         before, after, share = self.neighbours(times)
         first, last = self.poses[before], self.poses[after]
-        start, end = matrix_to_quaternion(first[:, :3, :3]), matrix_to_quaternion(last[:, :3, :3])
+        start, end = self._quaternions[before], self._quaternions[after]
         end = torch.where((start * end).sum(1, keepdim=True) < 0, -end, end)
         rotations = quaternion_to_matrix(start.lerp(end, share[:, None]))
         return rigid(rotations, first[:, :3, 3].lerp(last[:, :3, 3], share[:, None]))
+
+    @cached_property
+    def _quaternions(self) -> Float64[Tensor, "knot 4"]:
+        return matrix_to_quaternion(self.poses[:, :3, :3])
+
+    def position(self, time: float) -> Float64[Tensor, "3"]:
+        """That of `pose`, at a small part of its cost."""
+        times, places = self.times.numpy(), self.poses.numpy()[:, :3, 3]
+        return torch.tensor([np.interp(time, times, column) for column in places.T], dtype=torch.float64)
 
     def pose(self, time: float) -> Float64[Tensor, "4 4"]:
         if len(self.times) == 1:

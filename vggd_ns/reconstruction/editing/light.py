@@ -1,5 +1,7 @@
 """A scene's illumination, by which an actor's colours carry over from one drive to another."""
 
+from collections.abc import Sequence
+
 import torch
 
 from vggd_ns.geometry import Gaussians
@@ -11,9 +13,10 @@ _ROAD_REACH = 8.0
 """Metres from the recorded car."""
 
 
-def illumination(background: Gaussians, recording: Recording) -> tuple[float, float, float]:
+def illumination(backgrounds: Sequence[Gaussians], recording: Recording) -> tuple[float, float, float]:
     """The street's mean brightness, in the colour of its road: asphalt is grey, where trees and walls are not."""
-    sample = background[:: len(background) // _SAMPLES + 1].to("cpu")
+    stride = sum(map(len, backgrounds)) // _SAMPLES + 1
+    sample = Gaussians.cat([background[::stride] for background in backgrounds]).to("cpu")
     places = sample.means + sample.origin
     eyes = eye_poses(recording, places)
     offsets = places - eyes[:, :3, 3]

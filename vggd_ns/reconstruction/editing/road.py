@@ -1,6 +1,7 @@
 """The road's surface in a drive's scene, and tracks that stand on it."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from vggd_ns.geometry.rotations import rigid
 from vggd_ns.reconstruction.drive.recording import Recording
 from vggd_ns.reconstruction.drive.track import Track
 from vggd_ns.reconstruction.ground import find_ground
+from vggd_ns.support.transfers import upload_like
 
 Vectors = Float64[Tensor, "place 3"]
 
@@ -40,15 +42,16 @@ def eye_poses(recording: Recording, places: Vectors) -> Float64[Tensor, "place 4
     return poses[nearest] @ motion(up=EYE_HEIGHT if recording.on_road else 0)
 
 
-def road_under(places: Vectors, background: Gaussians, recording: Recording) -> tuple[Vectors, Vectors]:
+def road_under(places: Vectors, backgrounds: Sequence[Gaussians], recording: Recording) -> tuple[Vectors, Vectors]:
     """The road's point and normal under or over each place. Where none shows, the recorded car's plane goes on."""
     eyes = eye_poses(recording, places)
     axes, ups = eyes[:, :3, :3], eyes[:, :3, 2]
     level = places - ups * ((places - eyes[:, :3, 3]) * ups).sum(1, keepdim=True)
     expected, reach = level - EYE_HEIGHT * ups, math.hypot(_PATCH, _MAX_STEP)
 
-    points = background.means[background.opacities > _MIN_OPACITY].cpu() + background.origin
-    points = points[((points > expected.amin(0) - reach) & (points < expected.amax(0) + reach)).all(1)]
+    points = torch.cat(
+        [_opaque_within(part, expected.amin(0) - reach, expected.amax(0) + reach) for part in backgrounds]
+    )
     patches = KDTree(points.numpy()).query_ball_point(expected.numpy(), reach)
     found, normals = expected.clone(), ups.clone()
     for number, patch in enumerate(patches):
@@ -59,12 +62,12 @@ def road_under(places: Vectors, background: Gaussians, recording: Recording) -> 
     return found, normals
 
 
-def standing_on_road(track: Track, height: float, background: Gaussians, recording: Recording) -> Track:
+def standing_on_road(track: Track, height: float, backgrounds: Sequence[Gaussians], recording: Recording) -> Track:
     """The same places and headings, with the bottom of a box of this height on the road, and tilted as the road is."""
     count = min(math.ceil(float(track.times[-1] - track.times[0]) / _KNOT_SPACING), _MAX_KNOTS)
     even = torch.linspace(float(track.times[0]), float(track.times[-1]), count + 1, dtype=torch.float64)
     places = track.poses_at(even)[:, :3, 3]
-    points, normals = road_under(places, background, recording)
+    points, normals = road_under(places, backgrounds, recording)
     ups = eye_poses(recording, places)[:, :3, 2]
     heights = ((points - places) * ups).sum(1, keepdim=True) + height / 2
 
@@ -74,6 +77,14 @@ def standing_on_road(track: Track, height: float, background: Gaussians, recordi
     poses, z = track.poses_at(times), F.normalize(normals, dim=1)
     y = F.normalize(torch.linalg.cross(z, poses[:, :3, 0]), dim=1)
     return Track(times, rigid(torch.stack([torch.linalg.cross(y, z), y, z], dim=2), poses[:, :3, 3] + lifts))
+
+
+def _opaque_within(gaussians: Gaussians, low: Float64[Tensor, "3"], high: Float64[Tensor, "3"]) -> Vectors:
+    means = gaussians.means
+    low, high = upload_like(torch.stack([low, high]) - gaussians.origin, means)
+    return (
+        means[((means > low) & (means < high)).all(1) & (gaussians.opacities > _MIN_OPACITY)].cpu() + gaussians.origin
+    )
 
 
 def _smoothed(values: Float[Tensor, "knot value"], knots: Tensor, times: Tensor) -> Float64[Tensor, "time value"]:

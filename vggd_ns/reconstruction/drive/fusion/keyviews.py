@@ -49,11 +49,11 @@ class BoxSegmentation:
         snapped, rays = depth.clone(), camera.to(depth.device).rays()[0]
         for number, actor in enumerate(actors):
             half, pose = torch.tensor(actor.size, dtype=torch.float64) / 2, actor.pose(time)
-            if not actor.track.covers(time) or (window := _window(camera, pose, half + self.margin)) is None:
+            if not actor.track.covers(time) or (window := box_window(camera, pose, half + self.margin)) is None:
                 continue
             directions = rays[window] @ upload_like(pose[:3, :3], rays)
             origin = upload_like((invert(pose) @ camera.camera_to_world[0])[:3, 3], rays)
-            enters, leaves = _slab(origin, directions, upload_like(half + self.margin, rays))
+            enters, leaves = slab(origin, directions, upload_like(half + self.margin, rays))
             inside = depth[window].clamp(enters, leaves)
             points = origin + inside[..., None] * directions
             # Where margins overlap, the nearer box wins.
@@ -66,7 +66,7 @@ class BoxSegmentation:
         return KeyView(replace(rgbd, disparity=1 / snapped[None]), owners, time, keyframe)
 
 
-def _window(camera: Cameras, pose: Tensor, half: Tensor) -> tuple[slice, slice] | None:
+def box_window(camera: Cameras, pose: Tensor, half: Tensor) -> tuple[slice, slice] | None:
     """The rows and columns that a box can cover."""
     pixels, depth = camera.project((_CORNERS * half) @ pose[:3, :3].T + pose[:3, 3], NEAR)
     left, top = pixels[0].amin(0).floor().clamp(min=0).long().tolist()
@@ -74,7 +74,7 @@ def _window(camera: Cameras, pose: Tensor, half: Tensor) -> tuple[slice, slice] 
     return (slice(top, bottom), slice(left, right)) if depth.max() > NEAR and left < right and top < bottom else None
 
 
-def _slab(
+def slab(
     origin: Float[Tensor, "3"], directions: Float[Tensor, "*ray 3"], half: Float[Tensor, "3"]
 ) -> tuple[Tensor, Tensor]:
     """The depths at which rays enter and leave a box around the origin."""
