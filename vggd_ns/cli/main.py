@@ -9,7 +9,7 @@ from vggd_ns.support.interrupts import exit_on_interrupt
 COMMANDS = {
     "reconstruct": ("scenes", "one frame to a PLY, a web page, a preview and a fly-through"),
     "view": ("scenes", "look at any data with any model, in a browser"),
-    "replay": ("scenes", "a whole dataset from a moved or different rig"),
+    "replay": ("scenes", "a whole dataset from another rig, along another path or with other traffic"),
     "export": ("scenes", "a whole drive for splatfacto and nerfstudio's other methods"),
     "demo": ("models", "the whole job on generated streets, with no dataset"),
     "train": ("models", "ns-train with the settings of a YAML file"),

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed, parse_frames
 from vggd_ns.support.console import say
+from vggd_ns.support.errors import VggdError
 
 
 def run(
@@ -31,8 +32,13 @@ def run(
     overwrite: bool = False,
     frames: str | None = None,
     keep_names: bool = False,
+    trajectory: Path | None = None,
+    edits: Path | None = None,
+    from_scene: Path | None = None,
+    beams: str | None = None,
+    steps: int | None = None,
 ) -> None:
-    """Draw a dataset again from a moved or different rig, in nuScenes' layout. Run it again to go on after a stop.
+    """Draw a dataset again in nuScenes' layout: with another rig, path or traffic. Run it again to resume.
 
     Args:
         data: A dataset in any layout.
@@ -58,13 +64,24 @@ def run(
         overwrite: Replace an earlier replay of this version, once the new one is whole. All other files are kept.
         frames: A part of each scene, A:B: from frame A up to, but without, frame B.
         keep_names: Keep the source's names for its scenes, cameras and categories, which detectors' tools do not know.
+        trajectory: A YAML file of another path for the car. The drive's scene is then built, and all is simulated.
+        edits: A YAML file of actors to remove, move or add. The drive is then simulated too.
+        from_scene: Simulate in this .vggd file of the drive, instead of building its scene.
+        beams: The simulated LiDAR: nuscenes (the default), kitti, pandaset, or a CSV file of its angles.
+        steps: For a simulated drive: steps of its scene's refinement. By default they suit the drive.
     """
     part = parse_frames(frames)
+    simulates = any(file is not None for file in (trajectory, edits, from_scene))
+    if not simulates and (beams is not None or steps is not None):
+        raise VggdError("--beams and --steps are for a simulated drive. Give --trajectory or --edits too.")
 
     from vggd_ns.data.sources.own.rig import read_rig
+    from vggd_ns.export.replay.image_based import ImageBased
     from vggd_ns.export.replay.job import replay
     from vggd_ns.export.replay.plan import Settings
     from vggd_ns.export.replay.planning import plan_for
+    from vggd_ns.export.replay.scenario import Scenario
+    from vggd_ns.export.replay.simulated import Simulated, check_scenario
     from vggd_ns.reconstruction.drive_check import check_drive_lidar
     from vggd_ns.reconstruction.reconstructor import Reconstructor
     from vggd_ns.rendering import require_gsplat
@@ -85,21 +102,25 @@ def run(
         keep_names=keep_names,
         frame_range=(part.start, part.stop),
     )
+    scenario = Scenario.read(trajectory, edits, beams or "nuscenes", steps, from_scene, settings) if simulates else None
     drives = source.open(data)
     mountings = None if rig is None else read_rig(rig, source.odd_rig)
-    plan = plan_for(drives, scene, settings, mountings)
+    plan = plan_for(drives, scene, settings, mountings, new_tables=simulates)
+    if scenario is not None:
+        check_scenario(scenario, plan)
     for note in [*drives.notes, *(mountings.notes if mountings else []), *plan.names.notes]:
         say(note)
     reconstructor = Reconstructor.load(model, own_device(device), trust_code=trust_code, depth_model=depth_model)
-    if no_detail:
+    if no_detail or simulates:
         require_gsplat(reconstructor.network.device)
     longest = max((drives[name] for name in plan.scenes), key=len)
-    if not no_lidar and (note := check_drive_lidar(reconstructor, longest)):
+    if not no_lidar and from_scene is None and (note := check_drive_lidar(reconstructor, longest)):
         say(note)
+    method = ImageBased(reconstructor, plan) if scenario is None else Simulated(reconstructor, plan, scenario)
     with joined():
-        record = replay(reconstructor, plan, output, boxes, overwrite)
+        record = replay(method, output, boxes, overwrite)
     if record is not None:
         say(
             f"Wrote {record['frames']:,} frames to {output}, and skipped {record['frames_skipped']:,}. "
-            f"No camera saw {record['unseen']:.1%} of the pixels; {output / 'unseen'} shows which."
+            f"{record['unseen']:.1%} of the pixels are unseen or damaged; {output / 'unseen'} shows which."
         )

@@ -25,7 +25,7 @@ def has_tables(folder: Path) -> bool:
 
 
 def listed_files(root: Path, version: str) -> set[str]:
-    """Its tables, the files that they list, and the depth map and mask that a replay puts beside each image."""
+    """Its tables, the files that they list, and the depth map and masks that a replay puts beside each image."""
     names = {f"{version}/{table}.json" for table in KNOWN_TABLES}
     for table in ("sample_data", "map", *POINT_LABELS):
         if not (root / version / f"{table}.json").is_file():
@@ -34,5 +34,5 @@ def listed_files(root: Path, version: str) -> set[str]:
             names.add(row.filename)
             if row.width:
                 inner = PurePosixPath(*PurePosixPath(row.filename).parts[1:]).with_suffix(".png")
-                names |= {f"depth/{inner}", f"unseen/{inner}"}
+                names |= {f"{folder}/{inner}" for folder in ("depth", "unseen", "instances")}
     return names

@@ -5,7 +5,7 @@ how many threads or ranks there are.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from functools import partial
 import torch
 
 from vggd_ns.data.frames import Frame
+from vggd_ns.export.replay.method import Draw
 from vggd_ns.export.replay.plan import Plan, Target
 from vggd_ns.geometry import Cameras, Gaussians, Views
 from vggd_ns.reconstruction.frame.network_gaussians import network_gaussians
@@ -26,8 +27,6 @@ from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.reconstruction.rgbd import RgbdFrame
 from vggd_ns.rendering import render
 from vggd_ns.support.errors import BadFileError
-
-Draw = Callable[[Frame], Iterator[tuple[Target, NovelView]]]
 
 _MOST_THREADS = 6
 """Each holds a frame's pictures, so more would cost memory and gain little."""
@@ -97,7 +96,7 @@ class Replayer:
         size = reconstructor.working_size(frame.cameras)
         inputs = FrameInputs.of_frame(frame, size, sizes if settings.detail else (), settings.lidar)
         inputs = replace(inputs, stereo_neighbours=self._stereo_neighbours(number, size))
-        predicted = reconstructor.predict(inputs, pixel_only=settings.detail)
+        predicted = reconstructor.predict(inputs, depth_only=settings.detail)
         rgbd = replace(reconstructor.rgbd(inputs, predicted), boxes=frame.boxes)
         gaussians = None if settings.detail else network_gaussians(inputs, predicted, rgbd)
         return Reconstructed(rgbd, gaussians, time.perf_counter() - started)

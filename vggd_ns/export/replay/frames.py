@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from jaxtyping import Float64
+from jaxtyping import Float64, Int64
 from PIL import Image
 from torch import Tensor
 
@@ -46,6 +46,12 @@ class Written:
         return bool(self.unseen)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LabelledView(NovelView):
+    instances: Int64[Tensor, "height width"]
+    """Each pixel's actor, as `Plan.mask_values` counts them, or 0."""
+
+
 def pictures_of(target: Target) -> list[str]:
     """The names of its image, depth map and mask."""
     return [target.filename, target.beside("depth"), target.beside("unseen")]
@@ -54,7 +60,8 @@ def pictures_of(target: Target) -> list[str]:
 def files_of(plan: Plan, scene: str, number: int, frame: Frame) -> list[str]:
     """All that `write_frame` may write."""
     scan = plan.scan(scene, number, frame)
-    pictures = [name for target in plan.targets(scene, frame) for name in pictures_of(target)]
+    targets = plan.targets(scene, frame)
+    pictures = [name for target in targets for name in (*pictures_of(target), target.beside("instances"))]
     return pictures if scan is None else [*pictures, scan.filename]
 
 
@@ -64,8 +71,7 @@ def write_frame(
     written, decibels = Written(number), []
     labeller = Labeller(frame.boxes if frame.key else [])
     for view, (target, novel) in enumerate(novel_views):
-        _write_pictures(folder, target, novel)
-        written.files += pictures_of(target)
+        written.files += _write_pictures(folder, target, novel)
         written.unseen.append(float(novel.unseen.float().mean()))
         labeller.add_view(target.channel, target.camera, target.lens, novel.depth)
         if plan.unmoved and target.lens is None:
@@ -84,17 +90,21 @@ def write_frame(
     return written
 
 
-def _write_pictures(folder: Path, target: Target, novel: NovelView) -> None:
-    image_file, depth_file, mask_file = (folder / name for name in pictures_of(target))
+def _write_pictures(folder: Path, target: Target, novel: NovelView) -> list[str]:
+    """Returns their names."""
     depth = (novel.depth * DEPTH_UNITS).round().cpu().numpy()
-    with atomic(image_file) as path:
+    maps = {
+        target.beside("depth"): np.where((depth > 0) & (depth < 2**16), depth, 0).astype(np.uint16),
+        target.beside("unseen"): 255 * novel.unseen.cpu().numpy().astype(np.uint8),
+    }
+    if isinstance(novel, LabelledView):
+        maps[target.beside("instances")] = novel.instances.cpu().numpy().astype(np.uint16)
+    with atomic(folder / target.filename) as path:
         save_image(to_pixels(novel.rgb[None])[0], path)
-    with atomic(depth_file) as path:
-        Image.fromarray(np.where((depth > 0) & (depth < 2**16), depth, 0).astype(np.uint16)).save(
-            path, compress_level=1
-        )
-    with atomic(mask_file) as path:
-        Image.fromarray(255 * novel.unseen.cpu().numpy().astype(np.uint8)).save(path)
+    for name, values in maps.items():
+        with atomic(folder / name) as path:
+            Image.fromarray(values).save(path, compress_level=1)
+    return [target.filename, *maps]
 
 
 def _points(frame: Frame) -> Float64[Tensor, "point 3"] | None:

@@ -13,16 +13,15 @@ from typing import Any
 from vggd_ns.data.frames import Frame
 from vggd_ns.data.identity import boxes_identity, frames_identity
 from vggd_ns.data.loading import in_order
-from vggd_ns.export.replay.drive import Draw, Replayer, frame_threads
-from vggd_ns.export.replay.dry_run import check_other_drives, forecast, try_frames
+from vggd_ns.export.replay.drive import frame_threads
 from vggd_ns.export.replay.frames import Written, files_of, pictures_of, write_frame
+from vggd_ns.export.replay.method import Draw, Method
 from vggd_ns.export.replay.new_tables import write_new_tables
 from vggd_ns.export.replay.plan import Plan
 from vggd_ns.export.replay.source_tables import SourceTables
 from vggd_ns.export.replay.tables import DetectorTables
 from vggd_ns.export.replay.video import write_video
 from vggd_ns.export.replay.workspace import VIDEO, Workspace
-from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.runs.model_folder import checksum
 from vggd_ns.support import ranks
 from vggd_ns.support.console import progress, say
@@ -34,39 +33,41 @@ from vggd_ns.support.outputs import exclusive
 _MANY_SCENES = 20
 
 
-def replay(
-    reconstructor: Reconstructor, plan: Plan, output: Path, boxes: bool, overwrite: bool
-) -> dict[str, Any] | None:
+def replay(method: Method, output: Path, boxes: bool, overwrite: bool) -> dict[str, Any] | None:
     """Returns, on the first rank, what replay.json holds."""
-    if output.resolve() == plan.drives.root.resolve():
+    if output.resolve() == method.plan.drives.root.resolve():
         raise VggdError(f"{output} is the dataset that is being read. Choose another output.")
-    workspace = Workspace(output, plan.version)
-    job = _identity(reconstructor, plan)
+    workspace = Workspace(output, method.plan.version)
+    job = _identity(method)
     leads = ranks.rank() == 0
     with ExitStack() as stack:
-        pool, threads = stack.enter_context(frame_threads())
         if leads:
             workspace.check(job, overwrite)
-        dry_run = try_frames(reconstructor, plan, pool)
-        if not workspace.resumes(job):
-            check_other_drives(reconstructor, dry_run, pool)
-        plan = dry_run.plan
+        resumes = ranks.gather(workspace.resumes(job))[0]
+        with frame_threads() as (pool, threads):
+            method.try_out(pool, threads, output, resumes)
         finished = None
         if leads:
-            forecast(dry_run, threads, output)
             stack.enter_context(exclusive(output))
             workspace.check(job, overwrite)
-            finished = workspace.begin(job, _planned_pictures(plan))
+            finished = workspace.begin(job, _planned_pictures(method.plan))
         if ranks.gather(finished)[0] is not None:
             return finished
-        journals = _open_journals(plan, workspace)
-        _write_frames(reconstructor, plan, workspace, journals, pool, threads)
-        everyones = {scene: journal for share in ranks.gather(journals) for scene, journal in share.items()}
-        return _finish(plan, workspace, everyones, job, boxes) if leads else None
+
+        own_inputs = _inputs_of_own_scenes(method.plan, workspace)
+        inputs = {scene: found for share in ranks.gather(own_inputs) for scene, found in share.items()}
+        method.prepare(list(own_inputs), {scene: workspace.scratch(scene, inputs[scene]) for scene in inputs})
+        ranks.gather(None)
+        journals = {scene: workspace.journal(scene, inputs[scene]) for scene in inputs}
+        with frame_threads() as (pool, threads):
+            _write_frames(method, workspace, journals, pool, threads)
+        ranks.gather(None)
+        return _finish(method.plan, workspace, journals, job, boxes) if leads else None
 
 
-def _identity(reconstructor: Reconstructor, plan: Plan) -> dict[str, Any]:
+def _identity(method: Method) -> dict[str, Any]:
     """All that the files depend on, beside each scene's frames. A stopped replay resumes only if it is the same."""
+    reconstructor, plan = method.reconstructor, method.plan
     rig = plan.rig and [
         (name, camera.size, camera.intrinsics.tolist(), camera.camera_to_world.tolist(), lens)
         for name, camera, lens in zip(plan.rig.names, plan.rig.cameras, plan.rig.lenses)
@@ -81,7 +82,7 @@ def _identity(reconstructor: Reconstructor, plan: Plan) -> dict[str, Any]:
         "reconstruction": asdict(reconstructor.config),
         "release": release(),
     }
-    return json.loads(json.dumps(job))
+    return json.loads(json.dumps(job | method.identity()))
 
 
 def _readable_frames(plan: Plan, scene: str, numbers: Iterable[int]) -> Iterator[Frame]:
@@ -97,18 +98,18 @@ def _planned_pictures(plan: Plan) -> Iterator[str]:
                 yield from pictures_of(target)
 
 
-def _open_journals(plan: Plan, workspace: Workspace) -> dict[str, Journal[Written]]:
-    """Those of this rank's scenes. A frame depends on its neighbours, so a scene that has changed starts anew."""
-    journals = {}
+def _inputs_of_own_scenes(plan: Plan, workspace: Workspace) -> dict[str, str]:
+    """A digest of each. A frame depends on its neighbours, so a scene that has changed starts anew."""
+    inputs = {}
     scenes = plan.scenes[ranks.rank() :: ranks.count()]
     for scene in progress(scenes, "Reading the scenes' poses", show=len(scenes) > _MANY_SCENES):
         frames = list(_readable_frames(plan, scene, range(len(plan.drive(scene)))))
-        journals[scene] = workspace.journal(scene, [frames_identity(frames), boxes_identity(frames), plan.height])
-        if journals[scene].drop_stale():
+        inputs[scene] = digest(frames_identity(frames), boxes_identity(frames), plan.height)
+        if workspace.journal(scene, inputs[scene]).drop_stale():
             say(
                 f"The poses, lenses, masks, boxes or files of {scene} have changed since the stop. It is replayed anew."
             )
-    return journals
+    return inputs
 
 
 def _done(journal: Journal[Written], root: Path) -> dict[int, Written]:
@@ -118,19 +119,14 @@ def _done(journal: Journal[Written], root: Path) -> dict[int, Written]:
 
 
 def _write_frames(
-    reconstructor: Reconstructor,
-    plan: Plan,
-    workspace: Workspace,
-    journals: dict[str, Journal[Written]],
-    pool: ThreadPoolExecutor,
-    threads: int,
+    method: Method, workspace: Workspace, journals: dict[str, Journal[Written]], pool: ThreadPoolExecutor, threads: int
 ) -> None:
-    root, left = workspace.frames_root, {}
-    for scene, journal in journals.items():
-        done = _done(journal, root)
-        left[scene] = [number for number in plan.numbers(scene) if number not in done]
+    plan, root, own, left = method.plan, workspace.frames_root, method.own_frames(), {}
+    for scene, numbers in own.items():
+        done = _done(journals[scene], root)
+        left[scene] = [number for number in numbers if number not in done]
     total = sum(map(len, left.values()))
-    if earlier := sum(len(plan.numbers(scene)) for scene in journals) - total:
+    if earlier := sum(map(len, own.values())) - total:
         say(f"Going on after {earlier:,} frames.")
 
     def write(scene: str, number: int, draw: Draw | None) -> tuple[str, Written]:
@@ -141,9 +137,9 @@ def _write_frames(
     def queued() -> Iterator[Future]:
         for scene, numbers in left.items():
             if numbers:
-                replayer, drawn = Replayer(reconstructor, plan, scene, pool), set(plan.drawn(scene))
+                prepare, drawn = method.drawer(scene, pool), set(plan.drawn(scene))
                 for number in numbers:
-                    yield pool.submit(write, scene, number, replayer.prepare(number) if number in drawn else None)
+                    yield pool.submit(write, scene, number, prepare(number) if number in drawn else None)
 
     name = "Replaying" if ranks.count() == 1 else f"Replaying on rank {ranks.rank()}"
     for future in progress(in_order(queued(), ahead=threads + 1), name, total):

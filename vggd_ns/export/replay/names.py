@@ -41,7 +41,7 @@ class Names:
 def nuscenes_names(
     version: str | None, scenes: Sequence[str], splits: Splits, bearings: Mapping[str, float], add_blanks: bool
 ) -> Names:
-    """`version` is the source's, if its tables are kept. `bearings` are the cameras', in degrees to the left."""
+    """`version` is the source's. `bearings` are the cameras', in degrees to the left."""
     version, scene_names = _scene_names(version, scenes, splits)
     cameras = _camera_names(bearings)
     missing = [name for name in NUSCENES_CAMERAS if name not in cameras.values()]

@@ -31,4 +31,8 @@ def _rows_of(plan: Plan, scene: str, written: dict[int, Written]) -> SceneRows:
         if sample is not None:
             for box in frame.boxes:
                 rows.add_box(sample, box)
+    if (values := plan.mask_values(scene)) is not None:
+        for annotation in rows.tables["sample_annotation"].values():
+            track = rows.track_of(annotation)
+            rows.tables["instance"][annotation["instance_token"]].update(track=track, mask_value=values[track])
     return rows

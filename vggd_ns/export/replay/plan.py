@@ -1,7 +1,7 @@
 """What a replay is asked for, and so which new cameras each recorded frame gets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -135,6 +135,10 @@ class Plan:
         """Tables need a key frame. Where there is none among the frames, the first is made one."""
         frame = self.drive(scene)[number]
         return replace(frame, key=True) if number == self.span(scene).start and not self.keys(scene) else frame
+
+    def mask_values(self, scene: str) -> Mapping[str, int] | None:
+        """Each track's value in the instance masks. None where there are no such masks."""
+        return None
 
     def listed_targets(self, scene: str, number: int) -> list[Target]:
         """With the poses that the tables give them."""

@@ -14,8 +14,10 @@ from vggd_ns.support.console import say
 from vggd_ns.support.errors import BadFileError, VggdError
 
 
-def plan_for(drives: Drives, scenes: Sequence[str], settings: Settings, rig: Mountings | None) -> Plan:
-    """By default of every scene."""
+def plan_for(
+    drives: Drives, scenes: Sequence[str], settings: Settings, rig: Mountings | None, new_tables: bool = False
+) -> Plan:
+    """By default of every scene. With `new_tables`, a source's own are never kept."""
     settings.check()
     chosen = {drives[name].name for name in scenes}
     plan = Plan(drives, [name for name in drives if name in chosen or not chosen], settings, rig, keeps_tables=False)
@@ -26,18 +28,18 @@ def plan_for(drives: Drives, scenes: Sequence[str], settings: Settings, rig: Mou
         raise VggdError(f"{drives.root} has no usable key frame among those frames. Leave out --key-frames.")
     frames = [frame for scene in with_keys if (frame := _first_frame(plan, scene)) is not None]
     has_car = bool(frames) and all(frame.ego_to_world is not None for frame in frames)
-    keeps_tables = isinstance(drives.source, NuScenes) and has_car
+    keeps_tables = isinstance(drives.source, NuScenes) and has_car and not new_tables
     usable = with_keys if keeps_tables or settings.key_frames else [scene for scene in plan.scenes if plan.span(scene)]
     if lost := [scene for scene in plan.scenes if scene not in usable]:
         say(f"Left out {len(lost):,} scenes that have no usable key frame among those frames (the first: {lost[0]}).")
-    return named(replace(plan, scenes=usable, keeps_tables=keeps_tables))
+    return _named(replace(plan, scenes=usable, keeps_tables=keeps_tables))
 
 
-def named(plan: Plan) -> Plan:
+def _named(plan: Plan) -> Plan:
     """Cameras that the user chose are never added to. A rig of fewer than six also keeps its own names."""
-    version = plan.drives.source.version if plan.keeps_tables else None
+    version = plan.drives.source.version
     if plan.settings.keep_names:
-        return replace(plan, names=Names(version or MINI))
+        return replace(plan, names=Names(version if version and plan.keeps_tables else MINI))
     bearings = _bearings(plan)
     if plan.rig is not None and len(bearings) < len(NUSCENES_CAMERAS):
         bearings = {name: bearing for name, bearing in bearings.items() if name in NUSCENES_CAMERAS}

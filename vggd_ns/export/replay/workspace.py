@@ -17,7 +17,7 @@ from vggd_ns.support.manifests import Manifest, remove_files
 
 RECORD = "replay.json"
 VIDEO = "surround.mp4"
-_FRAME_FOLDERS = ("samples", "sweeps", "depth", "unseen")
+_FRAME_FOLDERS = ("samples", "sweeps", "depth", "unseen", "instances")
 _PROGRESS = ".vggd-progress"
 """With the version appended. Release 0.2.0 had one such folder for the whole output, without it."""
 _JOB, _IN_PLACE, _STARTED = "job.json", "in-place", "started-*.jsonl"
@@ -59,6 +59,10 @@ class Workspace:
 
     def journal(self, scene: str, inputs: object) -> Journal[Written]:
         return Journal(self._progress / digest(scene), Written, inputs)
+
+    def scratch(self, scene: str, inputs: object) -> Path:
+        """For a scene's work so far. It goes when the replay is whole."""
+        return self._progress / digest(scene) / digest(inputs)
 
     def note_started(self, names: list[str]) -> None:
         """Call before these files are written, so that those of a frame that never ends are known too."""
