@@ -267,3 +267,14 @@ def test_quick_jpeg_decoding_is_within_40_db_of_the_whole(real_data):
         assert (
             decibels(torch.from_numpy(read_image(shot, Window((224, 400))) / 255), torch.from_numpy(whole / 255)) > 40
         )
+
+
+def test_training_leaves_out_what_a_replay_marks_as_unseen(own_street):
+    for image in own_street.glob("s*/CAM_FRONT/*.jpg"):
+        path = own_street / "unseen/CAM_FRONT" / image.with_suffix(".png").name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.repeat([255, 0], [32, 96]).astype(np.uint8)[None].repeat(72, 0)).save(path)
+    dataset = open_data(own_street)
+    for views in (dataset.for_training().load(0).start, dataset.for_training().load(0).context):
+        assert not views.masks[0, :, :8].any() and views.masks[0, :, 8:].all() and views.masks[1:].all()
+    assert dataset.for_scoring().load(0).start.masks is None

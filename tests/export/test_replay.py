@@ -134,6 +134,8 @@ def test_another_rig_has_its_own_heights_sizes_and_lens_in_any_order(street, tmp
     behind, front = (poses(devkit, devkit.get("sample_data", data[name]))[1] for name in mounts)
     assert (*behind[:3, 3], *front[:3, 3], front[0, 2]) == pytest.approx((-1, 0, 1.9, 2, 0, 1.8, 1), abs=1e-6)
     frame = open_drives(output).choose(None)[0]
+    written, shown = np.array(Image.open(frame.shots[0].path), float), frames_in(output / "surround.mp4")[0]
+    assert min(np.abs(shown[top : top + 48, :64] - written).mean() for top in range(40)) < 5
     picture = torch.from_numpy(Street(0).see(frame.cameras[0])[0]).permute(2, 0, 1) / 255
     assert frame.shots[0].lens.radial[0] == -0.2
     assert (

@@ -10,7 +10,7 @@ import torch
 from tests.reconstruction.boards import WORLD, Board, camera, see, source
 from tests.scenes import decibels
 from vggd_ns.data.records import Box
-from vggd_ns.geometry import Views
+from vggd_ns.geometry import Cameras, Views
 from vggd_ns.geometry.paths import motion
 from vggd_ns.geometry.projection import Projection
 from vggd_ns.reconstruction.depth.evidence import Evidence
@@ -151,3 +151,50 @@ def test_a_car_that_stands_borrows_nothing_from_long_ago():
     assert neighbours.temporal(30) == [18, 15] and neighbours.stereo(30) == [16, 18]
     assert neighbours.temporal(599) == neighbours.stereo(599) == []
     assert Neighbours(positions[20:], np.arange(580) / 10, range(580), NeighbourConfig()).temporal(5) == []
+
+
+def test_what_a_wrong_depth_tears_is_flagged_and_an_unmoved_view_is_not():
+    board, new = Board(6, 0), camera(up=1)
+    current = source(camera(), board)
+    on_board = see(camera(), board)[2]
+    torn = torch.where(on_board & (torch.arange(160) // 6 % 2 == 0), 1 / 9, current.disparity)
+    current, neighbours = replace(current, disparity=torn), [source(camera(ahead), board) for ahead in (-3, -6)]
+    picture = drawn(new, [current], neighbours)
+    wrong = ((picture.rgb - see(new, board)[0]).abs().amax(0) > 0.15) & ~picture.unseen
+    assert (
+        wrong.sum() > 100
+        and picture.flagged[wrong].float().mean() > 0.7
+        and picture.flagged[~wrong].float().mean() < 0.15
+    )
+    assert not drawn(camera(), [current], neighbours).flagged.any()
+
+
+def test_a_boxed_vehicles_window_is_closed_and_what_stands_before_it_stays():
+    board = Board(6, 0)
+    whole = replace(source(camera(), board), boxes=[Box("van", "car", motion(7.5, 0, -0.5), (3, 2, 2))])
+    disparity = whole.disparity.clone()
+    disparity[0, 46:56, 68:80], disparity[0, :, 88:90] = 1 / 30, 1 / 3
+    closed = RENDERER.vehicles(replace(whole, disparity=disparity), shift=1)
+    assert (closed.disparity[0, 46:56, 68:80] * 6 - 1).abs().max() < 0.02
+    assert (closed.disparity[0, :, 88:90] == 1 / 3).all() and closed.valid[0, :, 88:90].all()
+    assert closed.disparity[0, :30].equal(disparity[0, :30]) and not closed.valid[0, 33, 70:85].any()
+
+
+def test_vignetting_leaves_no_step_where_two_cameras_meet():
+    vignette = 1 - 0.3 * torch.linspace(-1, 1, 160).expand(3, 90, 160) ** 2
+    views = [source(camera(yaw=yaw), colors=0.6 * vignette) for yaw in (-15, 15)]
+    maps = {
+        name: torch.cat([getattr(view, name) for view in views]) for name in ("disparity", "colors", "valid", "gains")
+    }
+    frame = replace(
+        views[0],
+        cameras=Cameras.cat([view.cameras for view in views]),
+        photos=[view.photos[0] for view in views],
+        **maps,
+    )
+    sources = SourceViews.of(frame, [], RENDERER.motion, GainCompensation())
+    steps = [
+        RENDERER(camera(yaw=-2), given).rgb[0, 45].diff().abs().max() for given in (sources, replace(sources, seams={}))
+    ]
+    assert steps[1] > 0.1 and steps[0] < steps[1] / 3
+    assert (RENDERER(camera(yaw=-15), sources).rgb - views[0].colors[0]).abs().max() < 0.01

@@ -12,6 +12,7 @@ from vggd_ns.data.labels.store import Kind, LabelStore, Maps
 from vggd_ns.data.reader import FrameReader
 from vggd_ns.data.segments import DriveSegment
 from vggd_ns.data.sensors.images import Window
+from vggd_ns.data.sensors.masks import UNSEEN
 from vggd_ns.data.sources.table import open_source
 from vggd_ns.geometry import Bin, Cameras, Views
 from vggd_ns.geometry.resizing import rig_aspect
@@ -126,6 +127,11 @@ class Dataset:
         return self._bins(name, FrameReader(lidar=self.source.has_lidar, disparity=self.disparity))
 
     def for_training(self) -> Bins:
+        """In a replay, the pixels that its `unseen` folder marks are masked."""
+        bins, root = self._with_reference(), self.source.root
+        return replace(bins, reader=replace(bins.reader, replay=root)) if (root / UNSEEN).is_dir() else bins
+
+    def _with_reference(self) -> Bins:
         bins = self.for_viewing("train")
         if self.depth_reference == "none":
             return bins

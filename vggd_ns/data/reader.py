@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from vggd_ns.data.labels.store import Maps
 from vggd_ns.data.records import Shot, Sweep
 from vggd_ns.data.sensors.images import Window, read_image
-from vggd_ns.data.sensors.masks import read_mask
+from vggd_ns.data.sensors.masks import read_mask, read_seen
 from vggd_ns.geometry import Cameras, Views
 from vggd_ns.geometry.lidar import visible_returns
 from vggd_ns.geometry.resizing import Placement, rig_aspect
@@ -43,6 +44,8 @@ class FrameReader:
     depth: Maps | None = None
     confidence: Maps | None = None
     disparity: Maps | None = None
+    replay: Path | None = None
+    """The root of a replay, whose unseen and damaged pixels are masked too."""
 
     def _tiles(self, shots: Sequence[Shot], window: Window) -> list[_Tile]:
         aspect = self.aspect or rig_aspect([shot.camera for shot in shots])
@@ -63,7 +66,7 @@ class FrameReader:
         return Views(
             images,
             self.cameras(shots, window),
-            masks=_read_masks(tiles),
+            masks=_read_masks(tiles, self.replay),
             depth=depth,
             confidence=_read_maps(self.confidence, tiles, most=1),
             lidar=_read_returns(sweep, tiles) if self.lidar else None,
@@ -71,8 +74,11 @@ class FrameReader:
         )
 
 
-def _read_masks(tiles: list[_Tile]) -> Tensor | None:
+def _read_masks(tiles: list[_Tile], replay: Path | None) -> Tensor | None:
     found = [read_mask(tile.shot, tile.window) for tile in tiles]
+    for view, (tile, mask) in enumerate(zip(tiles, found)):
+        if replay is not None and (seen := read_seen(replay, tile.shot, tile.window)) is not None:
+            found[view] = seen if mask is None else seen & mask
     if all(mask is None and not tile.placement.has_margin for tile, mask in zip(tiles, found)):
         return None
     masks = [tile.padded(np.ones(tile.window.size, bool) if mask is None else mask) for tile, mask in zip(tiles, found)]

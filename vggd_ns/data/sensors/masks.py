@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePath, PurePosixPath
 
 import cv2
 import numpy as np
@@ -15,6 +15,8 @@ from vggd_ns.data.sensors.images import Window, undistorted
 from vggd_ns.geometry.resizing import MOSTLY_SCENE
 from vggd_ns.support.errors import VggdError, suggest
 from vggd_ns.support.files import stamp
+
+UNSEEN = "unseen"
 
 
 def find_masks(
@@ -47,6 +49,23 @@ def read_mask(shot: Shot, window: Window) -> Bool[np.ndarray, "height width"] | 
     size = window.enough(shot.camera.size)
     distorted = np.full(size, 255, np.uint8) if mask is None else Window(size).of_map(mask)
     return window.of_map(undistorted(distorted, shot.lens, shot.camera, cv2.BORDER_CONSTANT)) > 255 * MOSTLY_SCENE
+
+
+def beside(image: PurePath, folder: str) -> PurePosixPath:
+    """The name of a replayed image's depth map or mask. Both names are within the dataset."""
+    return PurePosixPath(folder, *image.parts[1:]).with_suffix(".png")
+
+
+def read_seen(root: Path, shot: Shot, window: Window) -> Bool[np.ndarray, "height width"] | None:
+    """False where a replay's `unseen` folder marks most of a pixel. None for an image without such a mask."""
+    path = root / beside(shot.path.relative_to(root), UNSEEN) if shot.path.is_relative_to(root) else None
+    if path is None or not path.is_file():
+        return None
+    with open_image(path) as image:
+        unseen = np.asarray(image.convert("L"))
+    if shot.lens is not None:
+        unseen = undistorted(unseen, shot.lens, shot.camera, cv2.BORDER_REPLICATE)
+    return window.of_map(unseen) < 128
 
 
 def _found_mask(shot: Shot) -> UInt8[np.ndarray, "row column"] | None:

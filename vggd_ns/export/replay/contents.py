@@ -4,10 +4,12 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from vggd_ns.data.sensors.masks import UNSEEN, beside
 from vggd_ns.data.sources.nuscenes.originals import ORIGINALS
 from vggd_ns.data.sources.nuscenes.rows import read_rows
 from vggd_ns.data.sources.nuscenes.writer import TABLES
 
+MAP_FOLDERS = ("depth", UNSEEN, "instances")
 POINT_LABELS = ("lidarseg", "panoptic")
 """Tables and folders of labels for LiDAR points."""
 IMAGE_BOXES = "image_annotations"
@@ -33,6 +35,5 @@ def listed_files(root: Path, version: str) -> set[str]:
         for row in read_rows(root / version, table, _File):
             names.add(row.filename)
             if row.width:
-                inner = PurePosixPath(*PurePosixPath(row.filename).parts[1:]).with_suffix(".png")
-                names |= {f"{folder}/{inner}" for folder in ("depth", "unseen", "instances")}
+                names |= {str(beside(PurePosixPath(row.filename), folder)) for folder in MAP_FOLDERS}
     return names

@@ -98,8 +98,15 @@ class Replayer:
         inputs = replace(inputs, stereo_neighbours=self._stereo_neighbours(number, size))
         predicted = reconstructor.predict(inputs, depth_only=settings.detail)
         rgbd = replace(reconstructor.rgbd(inputs, predicted), boxes=frame.boxes)
+        if settings.detail and not self.plan.unmoved:
+            rgbd = reconstructor.config.renderer.vehicles(rgbd, self._shift(frame))
         gaussians = None if settings.detail else network_gaussians(inputs, predicted, rgbd)
         return Reconstructed(rgbd, gaussians, time.perf_counter() - started)
+
+    def _shift(self, frame: Frame) -> float:
+        """The furthest that a new camera is from the recorded one whose time it has."""
+        targets = self.plan.targets(self.drive.name, frame)
+        return max(float((target.camera.positions - target.shot.camera.positions).norm()) for target in targets)
 
     def _stereo_neighbours(self, number: int, size: tuple[int, int]) -> list[Views]:
         """Those that can be read."""

@@ -1,5 +1,6 @@
 """Trying a few frames before a replay starts: is the move sound, and what will the whole job take?"""
 
+import math
 import shutil
 import tempfile
 import time
@@ -7,10 +8,14 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
 from vggd_ns.data.frames import Frame
 from vggd_ns.export.replay.drive import Replayer
 from vggd_ns.export.replay.frames import write_frame
-from vggd_ns.export.replay.plan import Plan
+from vggd_ns.export.replay.plan import Plan, Target
 from vggd_ns.reconstruction.ground import find_ground
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 from vggd_ns.support import ranks
@@ -18,6 +23,7 @@ from vggd_ns.support.console import duration, progress, say
 from vggd_ns.support.errors import BadFileError, VggdError
 
 MOST_UNSEEN = 0.5
+_HORIZON = math.sin(math.radians(20))
 _PLACES = (0.5, 0.25, 0.75, 0.1, 0.9)
 """Along a drive. One frame may have a lorry right beside it, so a move is refused only if it fails in all."""
 
@@ -112,8 +118,17 @@ def _try(replayer: Replayer, number: int, pool: ThreadPoolExecutor) -> DryRun:
         size = sum((Path(scratch) / name).stat().st_size for name in written.files)
     if plan.keeps_tables and frame.sweep is not None:
         size += frame.sweep.path.stat().st_size
-    unseen = {target.channel: float(view.unseen.float().mean()) for target, view in novel_views}
+    unseen = {target.channel: _unseen_share(target, view.unseen.cpu()) for target, view in novel_views}
     return DryRun(plan, scene, frame, unseen, seconds, size)
+
+
+def _unseen_share(target: Target, unseen: Bool[Tensor, "height width"]) -> float:
+    """A fisheye takes in more sky and road than ordinary cameras do, so it is judged around the horizon."""
+    if target.lens is not None and target.lens.fisheye:
+        rise = torch.from_numpy(target.lens.directions(target.camera)) @ target.mounting[2, :3].float()
+        if (level := rise.abs() < _HORIZON).any():
+            unseen = unseen[level]
+    return float(unseen.float().mean())
 
 
 def forecast(dry_run: DryRun, threads: int, output: Path) -> None:

@@ -34,7 +34,7 @@ class Written:
     number: int
     files: list[str] = field(default_factory=list)
     unseen: list[float] = field(default_factory=list)
-    """Each camera's share."""
+    """Each camera's share that is unseen or damaged."""
     psnr: float | None = None
     """Against the recorded images, where the cameras have not moved."""
     labels: list[Label] | None = None
@@ -72,7 +72,7 @@ def write_frame(
     labeller = Labeller(frame.boxes if frame.key else [])
     for view, (target, novel) in enumerate(novel_views):
         written.files += _write_pictures(folder, target, novel)
-        written.unseen.append(float(novel.unseen.float().mean()))
+        written.unseen.append(float(novel.flagged.float().mean()))
         labeller.add_view(target.channel, target.camera, target.lens, novel.depth)
         if plan.unmoved and target.lens is None:
             decibels.append(_psnr_of_file(folder / target.filename, frame, view))
@@ -95,7 +95,7 @@ def _write_pictures(folder: Path, target: Target, novel: NovelView) -> list[str]
     depth = (novel.depth * DEPTH_UNITS).round().cpu().numpy()
     maps = {
         target.beside("depth"): np.where((depth > 0) & (depth < 2**16), depth, 0).astype(np.uint16),
-        target.beside("unseen"): 255 * novel.unseen.cpu().numpy().astype(np.uint8),
+        target.beside("unseen"): 255 * novel.flagged.cpu().numpy().astype(np.uint8),
     }
     if isinstance(novel, LabelledView):
         maps[target.beside("instances")] = novel.instances.cpu().numpy().astype(np.uint16)

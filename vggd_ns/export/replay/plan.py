@@ -13,6 +13,7 @@ from vggd_ns.data.drives import Drives
 from vggd_ns.data.frames import Drive, Frame
 from vggd_ns.data.records import Shot
 from vggd_ns.data.sensors.lens import Lens
+from vggd_ns.data.sensors.masks import beside
 from vggd_ns.data.sources.nuscenes.writer import LIDAR, file_name
 from vggd_ns.data.sources.own.rig import Mountings
 from vggd_ns.data.splits import Splits
@@ -84,7 +85,7 @@ class Target:
 
     def beside(self, folder: str) -> str:
         """The name of its depth map or mask."""
-        return str(PurePosixPath(folder, *PurePosixPath(self.filename).parts[1:]).with_suffix(".png"))
+        return str(beside(PurePosixPath(self.filename), folder))
 
 
 @dataclass(frozen=True, eq=False)

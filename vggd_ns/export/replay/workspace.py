@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vggd_ns.export.replay.contents import has_tables, listed_files
+from vggd_ns.export.replay.contents import MAP_FOLDERS, has_tables, listed_files
 from vggd_ns.export.replay.frames import Written
 from vggd_ns.support import ranks
 from vggd_ns.support.errors import VggdError
@@ -17,7 +17,7 @@ from vggd_ns.support.manifests import Manifest, remove_files
 
 RECORD = "replay.json"
 VIDEO = "surround.mp4"
-_FRAME_FOLDERS = ("samples", "sweeps", "depth", "unseen", "instances")
+_FRAME_FOLDERS = ("samples", "sweeps", *MAP_FOLDERS)
 _PROGRESS = ".vggd-progress"
 """With the version appended. Release 0.2.0 had one such folder for the whole output, without it."""
 _JOB, _IN_PLACE, _STARTED = "job.json", "in-place", "started-*.jsonl"

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.projection import Projection
+from vggd_ns.reconstruction.ibr.sources import Seams
 from vggd_ns.reconstruction.rgbd import RgbdFrame
 from vggd_ns.reconstruction.visibility import DepthTest, DepthTolerance
 from vggd_ns.support.transfers import upload_like
@@ -31,6 +32,8 @@ class Samples:
     projection: Projection
     test: DepthTest
     weights: Float[Tensor, " inside"]
+    angles: Float[Tensor, " inside"]
+    """Radians between its rays and the novel ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,10 @@ class Blend:
     best_views: Int64[Tensor, "height width"]
     """The number of the source view with the greatest weight, or NO_VIEW."""
     best_colors: Image
+    """That view's own, without its seam correction."""
+    best_angles: Float[Tensor, "height width"]
+    disagreement: Float[Tensor, "height width"]
+    """How far the views' colours lie from the blend, on weighted average."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ class Blending:
         for number, view in enumerate(views):
             indices, projection, test = tolerance.test(view, points, camera)
             if number and not len(indices):
-                found.append(Samples(view, indices, projection, test, distances[:0]))
+                found.append(Samples(view, indices, projection, test, distances[:0], distances[:0]))
                 continue
             baseline = upload_like((view.cameras.positions - camera.positions)[0], points)
             along = offsets[indices] @ baseline / distances[indices]
@@ -99,7 +106,7 @@ class Blending:
                 weights = torch.where(saturated, self.saturated_weight * weights, weights)
             if 0 < number < current:
                 weights = weights * ~in_reference[indices]
-            found.append(Samples(view, pixels[indices], projection, test, weights))
+            found.append(Samples(view, pixels[indices], projection, test, weights, angle))
         return found
 
     def _soft_visibility(self, test: DepthTest) -> Float[Tensor, " inside"]:
@@ -107,25 +114,36 @@ class Blending:
         weights = (test.in_view & (offset < self.max_offset)) / (1 + offset.square().square())
         return torch.where(test.before < -1, self.edge_weight * weights, weights)[0]
 
-    def blend(self, sources: Sequence[Samples], size: tuple[int, int], from_photos: bool) -> Blend:
+    def blend(self, sources: Sequence[Samples], size: tuple[int, int], from_photos: bool, seams: Seams) -> Blend:
         """Colours come `from_photos`, or else from those at the size of the depth maps."""
         greatest = sources[0].weights.new_zeros(size[0] * size[1])
         for source in sources:
             greatest.scatter_reduce_(0, source.pixels, source.weights, "amax")
-        total, best_views = torch.zeros_like(greatest), torch.full_like(greatest, NO_VIEW, dtype=torch.long)
+        total, best_angles, disagreement = greatest.new_zeros(3, len(greatest))
+        best_views = torch.full_like(greatest, NO_VIEW, dtype=torch.long)
         summed, best_colors = greatest.new_zeros(2, 3, len(greatest))
+        drawn = []
         for number, source in enumerate(sources):
             shares = source.weights / greatest[source.pixels].clamp(min=1e-30)
             used = (shares > self.least_share).nonzero()[:, 0]
             if len(used):
                 pixels, shares, projection = source.pixels[used], shares[used], source.projection.select(used)
                 colors = radiance_at(source.view, projection, from_photos)
-                total.index_add_(0, pixels, shares)
-                summed.index_add_(1, pixels, colors * shares)
                 best = (shares == 1).nonzero()[:, 0]
                 best_views[pixels[best]] = number
                 best_colors[:, pixels[best]] = colors[:, best]
-        return Blend((summed / total.clamp(min=1)).view(3, *size), best_views.view(size), best_colors.view(3, *size))
+                best_angles[pixels[best]] = source.angles[used[best]]
+                if source.view in seams:
+                    colors = colors + projection.sample(seams[source.view])[0]
+                total.index_add_(0, pixels, shares)
+                summed.index_add_(1, pixels, colors * shares)
+                drawn.append((pixels, shares, colors))
+        total = total.clamp(min=1)
+        mean = summed / total
+        for pixels, shares, colors in drawn:
+            disagreement.index_add_(0, pixels, shares * (colors - mean[:, pixels]).abs().amax(0))
+        maps = (mean, best_views, best_colors, best_angles, disagreement / total)
+        return Blend(*(values.unflatten(-1, size) for values in maps))
 
 
 def radiance_at(view: RgbdFrame, projection: Projection, from_photo: bool) -> Float[Tensor, "3 point"]:

@@ -14,6 +14,7 @@ from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.projection import Projection
 from vggd_ns.geometry.rotations import rigid
 from vggd_ns.reconstruction.ibr.renderer import NovelView
+from vggd_ns.reconstruction.inpainting import ALONG_ROWS, push_pull
 from vggd_ns.support.transfers import upload
 
 _FACES = torch.tensor(
@@ -89,7 +90,10 @@ def through_lens(draw: Callable[[Cameras], NovelView], camera: Cameras, lens: Le
     views = [draw(face) for face in warp.cameras]
     rgb = warp.gather([view.rgb for view in views], "bicubic").clamp(0, 1)
     unseen = warp.gather([~view.unseen for view in views]) == 0
-    return NovelView(rgb, warp.depth([view.depth for view in views]), unseen)
+    if len(views) > 1:  # A face may have seen nothing, so holes are filled across the faces.
+        rgb = push_pull(rgb, ~unseen, ALONG_ROWS) * upload(warp.covered, rgb.device)
+    damaged = (warp.gather([view.flagged for view in views]) > 0) & ~unseen
+    return NovelView(rgb, warp.depth([view.depth for view in views]), unseen, damaged)
 
 
 @lru_cache(maxsize=16)

@@ -6,7 +6,7 @@ one photo that counts most, which keeps that photo's full sharpness.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Bool, Float
@@ -16,7 +16,9 @@ from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.projection import Projection
 from vggd_ns.reconstruction.fusion import DepthFusion
 from vggd_ns.reconstruction.ibr.blending import NO_VIEW, Blend, Blending, Image, Samples, radiance_at
+from vggd_ns.reconstruction.ibr.damage import DamageMask
 from vggd_ns.reconstruction.ibr.sources import SourceViews
+from vggd_ns.reconstruction.ibr.vehicles import SolidVehicles
 from vggd_ns.reconstruction.inpainting import ALONG_ROWS, push_pull
 from vggd_ns.reconstruction.maps import box_blur, erode, local_range, resize, resize_mask
 from vggd_ns.reconstruction.motion import MotionMasks
@@ -33,6 +35,13 @@ class NovelView:
     depth: Float[Tensor, "height width"]
     """0 where nothing was seen."""
     unseen: Bool[Tensor, "height width"]
+    damaged: Bool[Tensor, "height width"] | None = None
+    """Seen, but likely to be wrong. None if that is not estimated."""
+
+    @property
+    def flagged(self) -> Bool[Tensor, "height width"]:
+        """Unseen or damaged."""
+        return self.unseen if self.damaged is None else self.unseen | self.damaged
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,8 @@ class ImageBasedRenderer:
     fusion: DepthFusion = DepthFusion()
     blending: Blending = Blending()
     motion: MotionMasks = MotionMasks()
+    vehicles: SolidVehicles = SolidVehicles()
+    damage: DamageMask = DamageMask()
     free_space: float = 1.5
     """Tolerances. A point that lies so far before a neighbour's surface was not there then."""
     edge_parallax: float = 3.0
@@ -53,18 +64,25 @@ class ImageBasedRenderer:
         frames = sources.nearest_first(camera)
         views = [view for frame in frames for view in frame]
         reference = views[0]
+        exposed = reference if exposed_like is None else sources.nearest_first(exposed_like)[0][0]
         zoom = math.sqrt(math.prod(reference.size) / math.prod(camera.size))
         reduced = zoom < _SAME_SIZE
         small = camera.resized(*(max(round(side * zoom), 2) for side in camera.size)) if reduced else camera
 
         disparity = self.fusion(small, frames, self.tolerance)
         samples = self.blending.samples(small, disparity, views, len(frames[0]), self.tolerance)
-        blend = self.blending.blend(samples, small.size, from_photos=not reduced)
+        blend = self.blending.blend(samples, small.size, not reduced, sources.seams)
         if len(frames) > 1:
             in_boxes = self.motion.in_boxes(sources.moving, reference.rig, small, disparity[None])[0]
-            blend = self._without_motion(blend, samples, len(frames[0]), disparity, in_boxes, not reduced)
+            blend = self._without_motion(blend, samples, sources, disparity, in_boxes, not reduced)
         seen = blend.best_views != NO_VIEW
         disparity = push_pull(disparity, seen).clamp(min=1 / MAX_DEPTH)
+        if exposed in sources.seams:  # Its own correction is taken back, so that its photo stays as it is.
+            seam = Projection.of(small.unproject(1 / disparity[None]), exposed.cameras).sample(sources.seams[exposed])
+            blend = replace(blend, colors=blend.colors - seam[0])
+
+        move = float((reference.cameras.positions - camera.positions).norm())
+        damaged = resize_mask(self.damage(blend, disparity, seen, move), camera.size)
 
         # Upsample, without blending depth across edges.
         at_edge = resize_mask(near_edges(disparity, float(small.focal.mean())), camera.size)
@@ -77,35 +95,37 @@ class ImageBasedRenderer:
         rgb = torch.where(unseen, resize(inpainted, camera.size), rgb)
 
         # Antialias the new occlusion boundaries.
-        parallax = float((reference.cameras.positions - camera.positions).norm() * camera.focal.mean())
+        parallax = move * float(camera.focal.mean())
         step = local_range(disparity)
         cut = (step * parallax > self.edge_parallax) & (step > self.edge_share * disparity + self.tolerance.floor)
         rgb = torch.where(cut, box_blur(rgb), rgb)
-        exposed = reference if exposed_like is None else sources.nearest_first(exposed_like)[0][0]
-        return NovelView((rgb * exposed.gains.T[..., None]).clamp(0, 1), ~unseen / disparity, unseen)
+        return NovelView((rgb * exposed.gains.T[..., None]).clamp(0, 1), ~unseen / disparity, unseen, damaged)
 
     def _without_motion(
         self,
         blend: Blend,
         samples: Sequence[Samples],
-        current: int,
+        sources: SourceViews,
         disparity: Float[Tensor, "height width"],
         in_boxes: Bool[Tensor, "height width"],
         from_photos: bool,
     ) -> Blend:
         """What is dynamic, and visible in the current frame, is drawn from that frame alone."""
+        current, size = len(sources.frames[0]), (disparity.shape[0], disparity.shape[1])
         visible, violations = torch.zeros_like(in_boxes), torch.zeros_like(in_boxes)
         for source in samples[:current]:
             visible.view(-1)[source.pixels] |= source.test.on_surface[0]
         for source in samples[current:]:
             violations.view(-1)[source.pixels] |= (source.test.in_view & (source.test.before > self.free_space))[0]
-        alone = self.blending.blend(samples[:current], (disparity.shape[0], disparity.shape[1]), from_photos)
+        alone = self.blending.blend(samples[:current], size, from_photos, sources.seams)
         moved = in_boxes | self.motion.from_free_space(violations, disparity)
         dynamic = torch.maximum(self.motion.from_colors(blend.colors, alone.colors, visible), moved.float()) * visible
         return Blend(
             torch.lerp(blend.colors, alone.colors, dynamic),
             torch.where(dynamic > 0.5, alone.best_views, blend.best_views),
             torch.where(dynamic > 0.5, alone.best_colors, blend.best_colors),
+            torch.where(dynamic > 0.5, alone.best_angles, blend.best_angles),
+            torch.lerp(blend.disagreement, alone.disagreement, dynamic),
         )
 
 
