@@ -74,6 +74,16 @@ def test_a_side_that_was_never_seen_is_the_mirror_of_the_other():
     assert len(twice.actors["ahead"].gaussians) == len(moved.actors["ahead"].gaussians)
 
 
+def test_a_car_that_was_seen_only_from_behind_is_not_hollow():
+    whole = street().actors["parked"]
+    rear = whole.select(whole.gaussians.means[:, 0] < -1.99)
+    frame = seen(street().with_actor("parked", rear, {START: box_pose(12, 0, yaw=90)}))
+    assert frame.tracks[frame.instances[0][35, 48]] == "parked" and frame.unseen[0][35, 48]
+    assert 6 < frame.depth[0][35, 48] < 6.3 and frame.pictures[0].rgb[:, 35, 48].tolist() == pytest.approx(
+        RED, abs=0.03
+    )
+
+
 def test_poses_on_another_clock_are_refused():
     with pytest.raises(VggdError, match="outside drive"):
         street().with_actor("new", street().actors["parked"], {0.0: box_pose(5, 0), 4.0: box_pose(9, 0)})

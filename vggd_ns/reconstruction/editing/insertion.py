@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from jaxtyping import Float
-from scipy.spatial import KDTree
-from torch import Tensor
 
 from vggd_ns.geometry import Gaussians
 from vggd_ns.geometry.rotations import quaternion_to_matrix
@@ -14,6 +11,7 @@ from vggd_ns.reconstruction.drive.actor import FLOOR, Actor
 from vggd_ns.reconstruction.drive.node import Node
 from vggd_ns.reconstruction.drive.recording import Recording
 from vggd_ns.reconstruction.drive.track import Track
+from vggd_ns.reconstruction.editing.completion import Completion
 from vggd_ns.reconstruction.editing.light import illumination
 from vggd_ns.reconstruction.editing.road import standing_on_road
 from vggd_ns.reconstruction.frame.surfels import from_tangents
@@ -23,15 +21,12 @@ from vggd_ns.support.transfers import upload_like
 
 @dataclass(frozen=True)
 class Insertion:
+    completion: Completion = Completion()
     margin: float = 0.12
-    """Metres around its box, beyond which no Gaussian may reach."""
-    gap: float = 0.15
-    """Metres. A mirrored Gaussian is kept where the actor has none this near, nor within two of its own scales."""
-    min_opacity: float = 0.2
-    """Fainter Gaussians close no gap."""
+    """Metres around its box, beyond which no Gaussian may reach. A coarse actor gets two of its usual scales."""
     shadow_opacity: float = 0.4
     """Of each of the shadow's Gaussians, under the body's middle."""
-    penumbra: float = 0.5
+    penumbra: float = 0.4
     """Metres beyond the box's edge, over which the shadow fades."""
     shadow_cell: float = 0.12
     """Metres between its Gaussians."""
@@ -39,30 +34,26 @@ class Insertion:
     def __call__(
         self, actor: Actor, track: Track, backgrounds: Sequence[Gaussians], recording: Recording, on_road: bool
     ) -> Actor:
-        # Refinement leaves a haze around an actor, which was the road behind it in the recorded views.
-        half = upload_like(torch.tensor(actor.size) / 2 + self.margin, actor.gaussians.means)
-        body = actor.select(actor.is_body & (actor.gaussians.means.abs() + _extents(actor.gaussians) < half).all(1))
+        body = self.trimmed(actor.select(actor.is_body))
         if not len(body.gaussians):
             raise VggdError(f"{actor} has nothing to show, as no camera saw it. Choose another actor.")
+        device = actor.gaussians.device
         light = illumination(backgrounds, recording)
         gain = torch.tensor(light) / torch.tensor(actor.light or light)
-        body = replace(body, gaussians=replace(body.gaussians, colors=body.gaussians.colors * gain.to(half.device)))
-        whole = Node.cat([body, self.mirrored(body), Node.of(self.shadow(actor.size).to(half.device))])
+        body = replace(body, gaussians=replace(body.gaussians, colors=body.gaussians.colors * gain.to(device)))
+        whole = Node.cat([self.completion(body, actor.size), Node.of(self.shadow(actor.size).to(device))])
         if on_road:
             track = standing_on_road(track, actor.size[2], backgrounds, recording)
-        surfels = actor.surfels and Node.cat([actor.surfels, self.mirrored(actor.surfels)])
+        surfels = actor.surfels and self.completion(actor.surfels, actor.size)
         return replace(actor.with_node(whole), track=track, light=light, surfels=surfels)
 
-    def mirrored(self, body: Node) -> Node:
-        """What its left side adds to its right, and its right to its left. It counts as guessed."""
+    def trimmed(self, body: Actor) -> Actor:
+        """Without the haze around it, which in the recorded views was the road behind it."""
         gaussians = body.gaussians
-        means = gaussians.means * gaussians.means.new_tensor([1, -1, 1])
-        quats = gaussians.quats * gaussians.quats.new_tensor([1, -1, 1, -1])
-        solid = gaussians.means[gaussians.opacities > self.min_opacity]
-        gaps = KDTree(solid.cpu().numpy()).query(means.cpu().numpy())[0]
-        is_missing = torch.from_numpy(gaps).to(means) > (2 * gaussians.scales.median(1).values).clamp(min=self.gap)
-        mirror = Node(replace(gaussians, means=means, quats=quats), torch.ones_like(body.guessed), body.intensity)
-        return mirror.select(is_missing & ~body.guessed)
+        extents = (quaternion_to_matrix(gaussians.quats) * gaussians.scales[:, None]).norm(dim=2)
+        margin = (2 * extents.amax(1).nanmedian()).clamp(min=self.margin)
+        half = upload_like(torch.tensor(body.size) / 2, extents)
+        return body.select((gaussians.means.abs() + extents < half + margin).all(1))
 
     def shadow(self, size: tuple[float, float, float]) -> Gaussians:
         """A black layer just over the road: the ambient occlusion of a box of this size."""
@@ -74,8 +65,3 @@ class Insertion:
         x, y, _ = (0.7 * self.shadow_cell * torch.eye(3))[:, None].expand(3, len(means), 3)
         layer = from_tangents(means, x, y, torch.zeros_like(means))
         return replace(layer, opacities=self.shadow_opacity * inside.square())
-
-
-def _extents(gaussians: Gaussians) -> Float[Tensor, "gaussian 3"]:
-    """The standard deviations along x, y and z."""
-    return (quaternion_to_matrix(gaussians.quats) * gaussians.scales[:, None]).norm(dim=2)
