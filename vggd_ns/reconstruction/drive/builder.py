@@ -6,13 +6,16 @@ from numbers import Integral
 from pathlib import Path
 
 import torch
+from jaxtyping import Float64
+from torch import Tensor
 
 from vggd_ns.data.frames import Frame
+from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.drive.actor import Actor
 from vggd_ns.reconstruction.drive.checkpoints import Checkpoints
 from vggd_ns.reconstruction.drive.frames import checked, first_camera_positions, identity, reduced
-from vggd_ns.reconstruction.drive.joining import joined_actors
 from vggd_ns.reconstruction.drive.node import Node
+from vggd_ns.reconstruction.drive.ownership import cut_out, joined_actors
 from vggd_ns.reconstruction.drive.planning import Part
 from vggd_ns.reconstruction.drive.preparation import Preparation
 from vggd_ns.reconstruction.drive.recording import Recording
@@ -24,7 +27,7 @@ from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import digest, release
 
 _PARKED_RANGE = 150.0
-"""Metres from a stretch's path within which it fits parked actors."""
+"""Metres from a stretch's path within which parked actors are cut out of its background."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,30 +77,39 @@ class DriveBuilder:
             return finished
         config, chosen = self.prepare.config, frames[part.frames.start : part.frames.stop]
         core = range(part.core.start - part.frames.start, part.core.stop - part.frames.start)
-        prepared = self.prepare(chosen, core, _present(tracked, chosen), title)
+        moving, parked = _present(tracked, chosen)
+        prepared = self.prepare(chosen, core, moving, bool(tracked), title)
 
-        done, stretch, actors = 0, prepared.stretch, list(prepared.actors.values())
+        done, stretch, actors = 0, prepared.stretch, prepared.actors
+        budget = config.refinement.densification.budget(stretch, actors)
         if (latest := store.latest()) is not None:
             done, scene = latest[0], latest[1].to(self.prepare.device)
             stretch, actors = scene.stretches[0], list(scene.actors.values())
-        for done, stretch, actors in refined(config.refinement, stretch, actors, prepared.views, steps, done, title):  # noqa: B020
-            store.save(done, stretch, dict(zip(prepared.actors, actors)))
+        rounds = refined(config.refinement, stretch, actors, prepared.views, budget, range(done, steps), title)
+        for done, stretch, actors in rounds:
+            store.save(done, stretch, dict(zip(moving, actors)))
 
-        guess = config.ground(stretch.background.gaussians, actors, prepared.views)
         to_world = prepared.rig.rig_to_world
-        stretch = replace(stretch, background=Node.cat([stretch.background, guess])).transformed(to_world)
-        actors = [replace(actor, track=actor.track.transformed(to_world)) for actor in actors]
+        standing = [_moved(actor, invert(to_world)) for actor in parked.values()]
+        guess = config.ground(stretch.background.gaussians, standing, prepared.views)
+        street, standing = cut_out(stretch.background.gaussians, standing, config.fusion.segmentation.margin)
+        stretch = replace(stretch, background=Node.cat([Node.of(street), guess])).transformed(to_world)
+        actors = [_moved(actor, to_world) for actor in actors + standing]
         surfels, actors = config.surfels(stretch.background, actors, chosen)
-        return store.finish(replace(stretch, surfels=surfels), dict(zip(prepared.actors, actors))).to("cpu")
+        return store.finish(replace(stretch, surfels=surfels), dict(zip(moving | parked, actors))).to("cpu")
 
 
-def _present(actors: Mapping[str, Actor], frames: Sequence[Frame]) -> dict[str, Actor]:
-    """Those that these frames may show."""
-    path = torch.from_numpy(first_camera_positions(frames))
+def _moved(actor: Actor, old_to_new: Float64[Tensor, "4 4"]) -> Actor:
+    return replace(actor, track=actor.track.transformed(old_to_new))
 
-    def is_present(actor: Actor) -> bool:
-        if actor.moves:
-            return actor.track.span[0] <= frames[-1].time and frames[0].time <= actor.track.span[1]
-        return bool((path - actor.track.poses[0, :3, 3]).norm(dim=1).min() < _PARKED_RANGE)
 
-    return {name: actor for name, actor in actors.items() if is_present(actor)}
+def _present(actors: Mapping[str, Actor], frames: Sequence[Frame]) -> tuple[dict[str, Actor], dict[str, Actor]]:
+    """The moving and the parked ones that these frames may show."""
+    path, moving, parked = torch.from_numpy(first_camera_positions(frames)), {}, {}
+    for name, actor in actors.items():
+        first, last = actor.track.span
+        if actor.moves and first <= frames[-1].time and frames[0].time <= last:
+            moving[name] = actor
+        if not actor.moves and (path - actor.track.poses[0, :3, 3]).norm(dim=1).min() < _PARKED_RANGE:
+            parked[name] = actor
+    return moving, parked

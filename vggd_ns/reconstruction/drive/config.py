@@ -29,5 +29,5 @@ class DriveConfig:
     refinement: Refinement = Refinement()
     ground: GroundInpainting = GroundInpainting()
     surfels: LidarSurfels = LidarSurfels()
-    cpu: Effort = Effort(steps_per_frame=90, steps_per_image=10, pixels=500_000)
-    gpu: Effort = Effort(steps_per_frame=90, steps_per_image=10, pixels=2_500_000)
+    cpu: Effort = Effort(steps_per_frame=70, steps_per_image=5, pixels=500_000)
+    gpu: Effort = Effort(steps_per_frame=70, steps_per_image=5, pixels=2_500_000)

@@ -36,8 +36,8 @@ class GroundInpainting:
     sunk: float = 0.03
     """Metres by which the guess lies under the ground around it."""
 
-    def __call__(self, background: Gaussians, actors: Sequence[Actor], views: Sequence[Observation]) -> Node:
-        """In a frame with z up, whose origin is among the cameras."""
+    def __call__(self, background: Gaussians, parked: Sequence[Actor], views: Sequence[Observation]) -> Node:
+        """In a frame with z up, whose origin is among the cameras. The background still holds the parked actors."""
         plane = find_ground(background.means)
         if plane is None:
             return Node.of(background[:0], guessed=True)
@@ -59,7 +59,6 @@ class GroundInpainting:
         on_ground = (distances[cells] < self.radius) & (heights.abs() < ON_GROUND + self.slope * distances[cells])
         means, values, cells = means[on_ground], torch.column_stack([colors, heights])[on_ground], cells[on_ground]
         weights = background.opacities[on_ground]
-        parked = [actor for actor in actors if not actor.moves]
         for actor in parked:
             weights = weights * ~in_box(means, actor, 0.0, self.shadow)
         sums = values.new_zeros(rows * columns, 5).index_add_(
@@ -69,8 +68,7 @@ class GroundInpainting:
         filled = push_pull(maps, (sums[:, 4].view(1, rows, columns) / 4).clamp(max=0.25)).flatten(1).T
 
         points = torch.column_stack([places, road + filled[:, 3] - self.sunk])[distances < self.radius]
-        standing = Gaussians.cat([background, *(actor.gaussians.transformed(actor.pose(0.0)) for actor in parked)])
-        hidden = ~_seen(points, standing, [view for view in views if view.prior is not None])
+        hidden = ~_seen(points, background, [view for view in views if view.prior is not None])
         x, y, _ = upload_like(GAPLESS_SCALE * self.cell * torch.eye(3), points)[:, None].expand(3, int(hidden.sum()), 3)
         guess = from_tangents(points[hidden], x, y, filled[distances < self.radius][hidden, :3])
         return Node.of(guess, guessed=True)

@@ -55,6 +55,6 @@ def static_returns(points: Float[Tensor, "point 3"], actors: Sequence[Actor], ti
     """Without those on what moves, which was elsewhere when each photo was taken."""
     static = torch.ones_like(points[:, 0], dtype=torch.bool)
     for actor in actors:
-        if actor.moves and actor.track.covers(time):
+        if actor.track.covers(time):
             static &= ~in_box(points, actor, time, _RETURN_MARGIN)
     return points[static]

@@ -31,7 +31,7 @@ class Prepared:
 
     rig: RigFrame
     stretch: Stretch
-    actors: dict[str, Actor]
+    actors: list[Actor]
     views: list[Observation]
 
 
@@ -43,12 +43,14 @@ class Preparation:
     working_size: Callable[[Sequence[Cameras]], tuple[int, int]]
     device: torch.device
 
-    def __call__(self, frames: Sequence[Frame], core: range, actors: Mapping[str, Actor], title: str) -> Prepared:
-        """`core` counts among `frames`, and `actors` are in the world."""
+    def __call__(
+        self, frames: Sequence[Frame], core: range, actors: Mapping[str, Actor], has_boxes: bool, title: str
+    ) -> Prepared:
+        """`core` counts among `frames`, and `actors` are the moving ones, in the world."""
         rig, planning = frames[len(frames) // 2].rig_frame(), self.config.planning
         placed = [replace(actor, track=actor.track.transformed(invert(rig.rig_to_world))) for actor in actors.values()]
         positions, times = first_camera_positions(frames), [frame.time for frame in frames]
-        keyframes = planning.keyframes(positions, times, has_boxes=bool(actors))
+        keyframes = planning.keyframes(positions, times, has_boxes)
         neighbours = Neighbours(positions, np.array(times), keyframes, self.neighbours)
 
         views: list[Observation] = []
@@ -67,18 +69,19 @@ class Preparation:
         gains = _gains_by_channel([views[number].channel for number in keyviews], list(keyviews.values()))
         for number, keyview in keyviews.items():
             keyviews[number] = replace(keyview, rgbd=replace(keyview.rgbd, gains=gains[views[number].channel]))
-        fused = self.config.fusion(list(keyviews.values()), placed)
+        fused = self.config.fusion(list(keyviews.values()), placed, has_boxes)
         for number, prior in zip(keyviews, fused.disparities):
             views[number] = replace(views[number], prior=prior)
-        if not actors:
+        if not has_boxes:
             views = _with_motion_masks(views, dict(zip(keyviews, fused.moved)))
 
-        knots = [view for view in views if view.frame in set(planning.knots(positions, times))]
+        spaced = set(planning.knots(positions, times))
+        knots = [view for view in views if view.frame in spaced]
         exposure = Exposure.of([view.camera for view in knots], torch.cat([gains[view.channel] for view in knots]))
         calibration = Calibration(exposure, torch.zeros(len(knots), 6))
         shown = Cameras.cat([view.camera.resized(1, 1) for view in views if view.frame in core])
         stretch = Stretch(fused.background, fused.sky, calibration, shown, (times[core[0]], times[core[-1]]))
-        return Prepared(rig, stretch, dict(zip(actors, fused.actors)), views)
+        return Prepared(rig, stretch, fused.actors, views)
 
     def _observations(self, frame: Frame, number: int, rig: RigFrame, actors: Sequence[Actor]) -> list[Observation]:
         points = (
@@ -107,12 +110,12 @@ def _gains_by_channel(channels: Sequence[str], keyviews: Sequence[KeyView]) -> d
 
 
 def _with_motion_masks(views: Sequence[Observation], moved: Mapping[int, torch.Tensor]) -> list[Observation]:
-    """A view between keyframes takes the masks of the one before and the one after."""
+    """A view between keyframes takes the mask of the nearest."""
     masked = []
     for number, view in enumerate(views):
         keys = [key for key in moved if views[key].channel == view.channel]
-        around = [key for key in keys if key <= number][-1:] + [key for key in keys if key >= number][:1]
-        static = ~resize_mask(torch.stack([moved[key] for key in around]).any(0), view.camera.size)
+        nearest = min(keys, key=lambda key: abs(key - number))
+        static = ~resize_mask(moved[nearest], view.camera.size)
         valid = static if view.photo.valid is None else static & view.photo.valid
         masked.append(replace(view, photo=replace(view.photo, valid=valid)))
     return masked

@@ -53,11 +53,11 @@ class Fusion:
     shadow_opacity: float = 0.3
     """Of the black layer under a moving actor, which refinement then shapes."""
 
-    def __call__(self, views: Sequence[KeyView], actors: Sequence[Actor]) -> Fused:
+    def __call__(self, views: Sequence[KeyView], actors: Sequence[Actor], has_boxes: bool) -> Fused:
         views = self.infinity(views, self.selection.pixels)
         coarse = [view.downsampled(self.selection.pixels) for view in views]
         sky = SkyMap.of([view.rgbd for view in coarse])
-        selected, moved = zip(*self.selection(coarse, actors))
+        selected, moved = self.selection(coarse, actors, has_boxes)
         trees = [self._quadtree(view, dilate(mask, 1), sky) for view, mask in zip(views, selected)]
         pixels = int(torch.stack([tree.wanted[0].sum() for tree in trees]).sum())
         threshold = threshold_for(trees, min(round(self.density * pixels), self.max_gaussians))
@@ -98,8 +98,7 @@ class Fusion:
     def _filled(self, actor: Actor, parts: list[Gaussians]) -> Actor:
         if not parts:
             return actor
-        shadow = [self._shadow(actor).to(parts[0].device)] if actor.moves else []
-        return actor.with_node(Node.of(Gaussians.cat(parts + shadow)))
+        return actor.with_node(Node.of(Gaussians.cat([*parts, self._shadow(actor).to(parts[0].device)])))
 
     def _shadow(self, actor: Actor) -> Gaussians:
         length, width, height = actor.size

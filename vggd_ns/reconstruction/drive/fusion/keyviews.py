@@ -41,7 +41,7 @@ class BoxSegmentation:
     margin: float = 0.25
     """Metres around a box, for mirrors and for the track's errors."""
     depth_tolerance: float = 0.15
-    """The share by which a moving actor's depth may be off. It is then put into the box."""
+    """The share by which an actor's depth may be off. It is then put into the box."""
 
     def __call__(self, rgbd: RgbdFrame, actors: Sequence[Actor], time: float, keyframe: int) -> KeyView:
         camera, depth = rgbd.cameras, 1 / rgbd.disparity[0]
@@ -58,7 +58,7 @@ class BoxSegmentation:
             points = origin + inside[..., None] * directions
             # Where margins overlap, the nearer box wins.
             miss = (points.abs() - upload_like(half, rays)).amax(-1) + (inside - depth[window]).abs()
-            is_off = (inside / depth[window]).log().abs() > (self.depth_tolerance if actor.moves else 0)
+            is_off = (inside / depth[window]).log().abs() > self.depth_tolerance
             above_road = origin[2] + torch.maximum(inside, depth[window]) * directions[..., 2] > FLOOR - float(half[2])
             wins = (enters < leaves) & ~is_off & above_road & (miss < misses[window])
             for maps, value in ((owners, number), (misses, miss), (snapped, inside)):

@@ -13,7 +13,7 @@ from vggd_ns.geometry.projection import Projection
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.drive.actor import Actor
 from vggd_ns.reconstruction.drive.fusion.keyviews import KeyView
-from vggd_ns.reconstruction.maps import dilate
+from vggd_ns.reconstruction.maps import Masks, dilate, shifts
 from vggd_ns.reconstruction.motion import MotionMasks
 from vggd_ns.reconstruction.rgbd import SKY_DEPTH
 from vggd_ns.support.transfers import upload_like
@@ -33,10 +33,12 @@ class ViewSelection:
     """Where two views' pixels differ in size by less than this share, the earlier view wins."""
     color_change: float = 0.1
     """A surface has gone if other views see through it, and see a colour that differs by this."""
-    motion: MotionMasks = MotionMasks(margin=2, object_depth=0.05)
+    traffic_height: float = 2.0
+    """Metres above the camera. What is higher and seen through is foliage."""
+    motion: MotionMasks = MotionMasks(margin=3, object_depth=0.05)
 
-    def __call__(self, views: Sequence[KeyView], actors: Sequence[Actor]) -> list[tuple[Mask, Mask]]:
-        """For each view, the pixels to take, and those that show something that moved and has no box."""
+    def __call__(self, views: Sequence[KeyView], actors: Sequence[Actor], has_boxes: bool) -> tuple[Masks, Masks]:
+        """For each view, the pixels to take, and those that show something that moved, in a drive without boxes."""
         maps = torch.stack([_maps(view) for view in views])
         times = torch.tensor([view.time for view in views], dtype=torch.float64)
         still = torch.eye(4, dtype=torch.float64).expand(len(views), 4, 4)
@@ -54,7 +56,14 @@ class ViewSelection:
             found.append(
                 self._compared(view, Projection.of(points, cameras), cameras, maps[others], is_earlier, offsets)
             )
-        return found
+        selected, moved = map(torch.stack, zip(*found))
+        if has_boxes:
+            return selected, torch.zeros_like(moved)
+
+        # A mask has gaps, so each is joined with the same camera's in the keyframes before and after.
+        by_camera = moved.unflatten(0, (views[-1].keyframe + 1, -1))
+        moved = torch.stack(shifts(by_camera, 0, 1)).any(0).flatten(0, 1)
+        return selected & ~moved, moved
 
     def _compared(
         self, view: KeyView, projection: Projection, cameras: Cameras, maps: Tensor, is_earlier: Tensor, gaps: Tensor
@@ -74,8 +83,9 @@ class ViewSelection:
         weights = upload_like(gaps, expected)[:, None, None]
         differs = (colors - view.rgbd.radiance).abs().amax(1) > self.color_change
         has_gone = ((sees_through * weights).sum(0) > (agrees * weights).sum(0)) & (sees_through & differs).any(0)
-        moved = self.motion.from_free_space(has_gone, view.rgbd.disparity[0]) & (view.owners < 0)
-        return view.rgbd.valid[0] & ~moved & ~((agrees | sees_through) & is_finer).any(0), moved
+        has_gone &= view.rgbd.points[0, ..., 2] < float(view.rgbd.cameras.positions[0, 2]) + self.traffic_height
+        moved = self.motion.from_free_space(has_gone, view.rgbd.disparity[0])
+        return view.rgbd.valid[0] & ~((agrees | sees_through) & is_finer).any(0), moved
 
 
 def _maps(view: KeyView) -> Float[Tensor, "6 height width"]:

@@ -1,5 +1,6 @@
 """Between rounds: faint and hidden Gaussians go, and those with the largest positional gradient split in two."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from vggd_ns.geometry import Gaussians
 from vggd_ns.geometry.rotations import quaternion_to_matrix
+from vggd_ns.reconstruction.drive.actor import Actor
+from vggd_ns.reconstruction.drive.stretch import Stretch
 
 _SPLIT_OFFSET, _SPLIT_SCALE = 0.7, 0.7
 """In the longest scale. The two halves then have about their parent's variance."""
@@ -16,20 +19,25 @@ _SPLIT_OFFSET, _SPLIT_SCALE = 0.7, 0.7
 
 @dataclass(frozen=True)
 class Densification:
+    share: float = 0.6
+    """The budget of Gaussians, as a share of the fused ones."""
+    opacity_decay: tuple[float, float] = (0.1, 0.02)
+    """What a visible Gaussian's opacity costs, in the photometric loss of one pixel, in the first round and after."""
     min_opacity: float = 0.1
-    growth: float = 0.15
-    """The share of Gaussians that split after a round."""
-    until: float = 0.7
-    """The share of the rounds after which they do."""
+    growth: float = 0.5
+    """The greatest share of Gaussians that split after a round, to fill the budget."""
+    until: float = 0.75
+    """The share of the steps after which none splits."""
     min_pixels: float = 0.6
     """A Gaussian whose longest scale is smaller in its nearest view does not split."""
-    max_gaussians: int = 1_300_000
-    """In one stretch."""
+
+    def budget(self, stretch: Stretch, actors: Sequence[Actor]) -> int:
+        return round(self.share * sum(len(node.gaussians) for node in (stretch.background, *actors)))
 
     def to_split(
-        self, gradients: Float[Tensor, " gaussian"], pixels: Float[Tensor, " gaussian"], progress: float
+        self, gradients: Float[Tensor, " gaussian"], pixels: Float[Tensor, " gaussian"], budget: int, progress: float
     ) -> Bool[Tensor, " gaussian"]:
-        count = min(round(self.growth * len(pixels)), self.max_gaussians - len(pixels))
+        count = min(round(self.growth * len(pixels)), budget - len(pixels))
         chosen = torch.zeros_like(pixels, dtype=torch.bool)
         if progress <= self.until and count > 0:
             chosen[(gradients * (pixels > self.min_pixels)).topk(count).indices] = True

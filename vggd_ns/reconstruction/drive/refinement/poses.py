@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
@@ -61,7 +62,7 @@ class CameraParameters:
 
 
 class TrackParameters:
-    """One row for each knot of each track. Node 0 is the background, which stays, as parked actors do."""
+    """One row for each knot of each track. Node 0 is the background, which stays."""
 
     def __init__(self, actors: Sequence[Actor], views: Sequence[Observation], rates: PoseRates) -> None:
         times = torch.tensor([view.time for view in views], dtype=torch.float64)
@@ -72,9 +73,9 @@ class TrackParameters:
 
         sizes = torch.tensor([len(track.times) for track in tracks])
         before, after, self._shares = (torch.stack(part, dim=1) for part in zip(*(t.neighbours(times) for t in tracks)))
-        self._moving = (sizes > 1).nonzero()[:, 0]
-        self._knots = sizes.cumsum(0) - sizes + torch.stack([before, torch.maximum(after, before + 1)], dim=1)
-        self._knots = self._knots[..., self._moving]
+        self._knots = (sizes.cumsum(0) - sizes + torch.stack([before, torch.maximum(after, before + 1)], dim=1))[
+            ..., 1:
+        ]
         rotation = [rates.actor_heading / 4, rates.actor_heading / 4, rates.actor_heading]
         position = [rates.actor_position, rates.actor_position / 2, rates.actor_position / 4]
         self.adam = SparseAdam(torch.zeros(int(sizes.sum()), 6, 1), rotation + position)
@@ -84,12 +85,9 @@ class TrackParameters:
 
     def poses(self, view: int, leaf: Float[Tensor, "knot 6 1"]) -> Float[Tensor, "node 4 4"]:
         """From each node to the logged camera."""
-        poses = self.node_to_camera[view]
-        if not len(self._moving):
-            return poses
         before, after = leaf[..., 0].chunk(2)
-        corrections = small_motions(before.lerp(after, self._shares[view, self._moving, None].float()))
-        return poses.index_copy(0, self._moving, poses[self._moving] @ corrections)
+        corrections = before.lerp(after, self._shares[view, 1:, None].float())
+        return self.node_to_camera[view] @ small_motions(F.pad(corrections, (0, 0, 1, 0)))
 
     def tracks(self) -> list[Track]:
         """The actors', corrected."""

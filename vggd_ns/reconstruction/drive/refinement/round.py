@@ -20,7 +20,10 @@ from vggd_ns.reconstruction.drive.refinement.poses import CameraParameters, Pose
 from vggd_ns.reconstruction.drive.stretch import Stretch
 from vggd_ns.reconstruction.drive.view import render_sky
 from vggd_ns.rendering import render
-from vggd_ns.support.transfers import upload
+from vggd_ns.support.transfers import upload, upload_like
+
+_STRAY = 0.6
+"""Metres outside its box up to which a Gaussian stays its actor's."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,8 @@ class Refinement:
     color: float = 0.012
     sky: float = 0.003
     poses: PoseRates = PoseRates()
-    decay: float = 0.1
+    decay: float = 0.15
     """The learning rates' last values, as a share of their first."""
-    opacity_decay: float = 0.1
-    """What each visible Gaussian's opacity costs, as the photometric loss of one pixel. It removes idle ones."""
     losses: Losses = Losses()
     densification: Densification = Densification()
     rounds: int = 10
@@ -73,7 +74,7 @@ class Round:
         self._sky_rows = torch.zeros(1, dtype=torch.long, device=tables.colors.device)
 
     @torch.enable_grad()
-    def step(self, number: int, progress: float) -> None:
+    def step(self, number: int, progress: float, opacity_decay: float) -> None:
         view, device = self.views[number], self._sky_rows.device
         present = self.tracks.present[number, self.chunks.nodes]
         rows = (self.chunks.in_view(view.camera, self.tracks.node_to_camera[number]) & present).nonzero()[:, 0]
@@ -98,12 +99,12 @@ class Round:
         self.config.losses(image, drawn, view).backward()
 
         with torch.no_grad():
-            _decay_opacities(values.logit_opacity, self.config.opacity_decay / drawn.alpha.numel())
+            _decay_opacities(values.logit_opacity, opacity_decay / drawn.alpha.numel())
             for adam, at, leaf in zip(optimisers, chosen, leaves):
                 adam.step(at, leaf.grad, self.config.decay**progress)
 
     @torch.no_grad()
-    def result(self, progress: float, saw_all_views: bool) -> tuple[Stretch, list[Actor]]:
+    def result(self, budget: int, progress: float, saw_all_views: bool) -> tuple[Stretch, list[Actor]]:
         """Pruned and densified."""
         chunks, densification, values = (
             self.chunks,
@@ -117,15 +118,24 @@ class Round:
         nodes = upload(chunks.nodes, kept.device)[:, None].expand_as(was_shown).flatten()[kept]
         gradients = self.gaussians[0].gradient_size().square().sum(1).flatten()[kept]
         pixels = self.focal * values.log_scales.amax(1).exp().flatten()[kept]
-        chosen = densification.to_split(gradients, pixels, progress)
+        chosen = densification.to_split(gradients, pixels, budget, progress)
 
         sizes = nodes.bincount(minlength=1 + len(self.actors)).tolist()
         parts = zip(*(tensor.split(sizes) for tensor in gaussians[kept].tensors))
         background, *bodies = (Node.of(split(Gaussians(*part), mask)) for part, mask in zip(parts, chosen.split(sizes)))
-        actors = [replace(a.with_node(body), track=t) for a, body, t in zip(self.actors, bodies, self.tracks.tracks())]
+        actors = [
+            _trimmed(replace(a.with_node(body), track=t))
+            for a, body, t in zip(self.actors, bodies, self.tracks.tracks())
+        ]
         dome = replace(self.stretch.sky.gaussians, colors=self.sky.values[0].T.contiguous())
         sky = replace(self.stretch.sky, gaussians=dome)
         return replace(self.stretch, background=background, sky=sky, calibration=self.cameras.calibration()), actors
+
+
+def _trimmed(actor: Actor) -> Actor:
+    """Without the Gaussians that have left its box."""
+    reach = upload_like(torch.tensor(actor.size) / 2 + _STRAY, actor.gaussians.means)
+    return actor.select((actor.gaussians.means.abs() < reach).all(1))
 
 
 def _decay_opacities(logits: Float[Tensor, "row 1 lane"], weight: float) -> None:

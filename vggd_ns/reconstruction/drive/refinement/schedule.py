@@ -20,20 +20,21 @@ def refined(
     stretch: Stretch,
     actors: list[Actor],
     views: Sequence[Observation],
-    steps: int,
-    done: int,
+    budget: int,
+    remaining: range,
     title: str,
 ) -> Iterator[tuple[int, Stretch, list[Actor]]]:
-    """The number of steps taken and the scene after each round. `done` is such a number, or 0."""
+    """The number of steps taken and the scene after each round. `remaining` starts at such a number, or at 0."""
+    done, steps = remaining.start, remaining.stop
     order = view_order(views, steps, config.standing_weight)
     rounds = min(max(steps // (2 * len(views)), 1), config.rounds)
     ends = {steps * (number + 1) // rounds for number in range(rounds)}
     current = None
-    for step in progress(range(done, steps), f"{title}: refining"):
+    for step in progress(remaining, f"{title}: refining"):
         current = current or Round(config, stretch, actors, views)
-        current.step(int(order[step]), step / steps)
+        current.step(int(order[step]), step / steps, config.densification.opacity_decay[done > 0])
         if step + 1 in ends:
-            stretch, actors = current.result((step + 1) / steps, len(set(order[done : step + 1])) == len(views))
+            stretch, actors = current.result(budget, (step + 1) / steps, len(set(order[done : step + 1])) == len(views))
             current, done = None, step + 1
             yield done, stretch, actors
 
