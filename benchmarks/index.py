@@ -94,7 +94,7 @@ def generate(root: Path, scenes: int) -> None:
 def measure(name: str, imports: str, job: str, root: Path, home: Path) -> None:
     command = [sys.executable, "-c", MEASURE.format(imports=imports, job=job), root]
     printed = subprocess.run(command, env=os.environ | {"VGGD_HOME": str(home)}, stdout=subprocess.PIPE, check=True)
-    seconds, cpu_seconds, peak = map(float, printed.stdout.split())
+    seconds, cpu_seconds, peak = map(float, printed.stdout.split()[-3:])
     print(f"{name}: {seconds:.1f} s ({cpu_seconds:.1f} s of CPU), {peak:.2f} GB at peak", flush=True)
 
 
@@ -104,12 +104,14 @@ def main() -> None:
     parser.add_argument("--no-devkit", action="store_true")
     arguments = parser.parse_args()
     ours = ("from vggd_ns.data.dataset import DataConfig, Dataset", "Dataset(DataConfig(root)).for_training()")
+    inspect = ("from vggd_ns.cli.main import main; import torch", "main(['inspect', '--data', str(root)])")
     devkit = ("from nuscenes.nuscenes import NuScenes", "devkit = NuScenes('v1.0-trainval', str(root), verbose=False)")
     with tempfile.TemporaryDirectory() as root:
         generate(Path(root), arguments.scenes)
         jobs = {} if arguments.no_devkit else {"NuScenes(...)": devkit}
         for name, (imports, job) in (jobs | {"first index": ours, "opening it again": ours}).items():
             measure(name, imports, job, Path(root), Path(root) / "home")
+        measure("vggd inspect, with no index", *inspect, Path(root), Path(root) / "other-home")
 
 
 if __name__ == "__main__":

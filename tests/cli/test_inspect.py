@@ -37,3 +37,9 @@ def test_inspect_draws_a_sheet_and_never_overwrites_unasked(street, tmp_path):
     with pytest.raises(SystemExit, match="--overwrite"):
         vggd(*command)
     vggd(*command, "--overwrite")
+
+
+@pytest.mark.parametrize("data", ["rig", "nuscenes"])
+def test_the_sheet_of_data_without_bins_shows_a_frame(data, real_data, tmp_path):
+    vggd("inspect", "--data", real_data / data, "--odd-rig", "--sheet", tmp_path / "sheet.png")
+    assert Image.open(tmp_path / "sheet.png").width == 6 * 400

@@ -7,7 +7,7 @@ from vggd_ns.support.errors import VggdError, exit_on_user_error, suggest
 from vggd_ns.support.interrupts import exit_on_interrupt
 
 COMMANDS = {
-    "reconstruct": ("scenes", "one frame to a PLY, a web page, a preview and a fly-through"),
+    "reconstruct": ("scenes", "one frame, or with --frames a whole drive, to a scene, a web page and a video"),
     "view": ("scenes", "look at any data with any model, in a browser"),
     "replay": ("scenes", "a whole dataset from another rig, along another path or with other traffic"),
     "export": ("scenes", "a whole drive for splatfacto and nerfstudio's other methods"),

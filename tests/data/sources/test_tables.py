@@ -1,5 +1,8 @@
 """Tables in nuScenes' layout whose writers had other conventions."""
 
+import json
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.tiny import edit_table, open_data
 from vggd_ns import VggdError, open_drives
+from vggd_ns.data.sources.nuscenes import rows
 
 
 def edit_rows(root, tables, change):
@@ -70,3 +74,13 @@ def test_feet_are_refused(own_street):
     edit_rows(own_street, tables, lambda row: {"translation": [value / 0.3048 for value in row["translation"]]})
     with pytest.raises(VggdError, match="in metres"):
         open_drives(own_street)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_in_blocks_are_the_rows_that_json_reads(seed, tmp_path, monkeypatch):
+    draw = random.Random(seed)
+    texts = ["plain"] * 30 + ["a},{b", [{"nested": 1}, {}], "é"][: seed % 4]
+    listed = [{"token": str(number), "value": draw.choice(texts)} for number in range(200)]
+    (tmp_path / "table.json").write_text(json.dumps(listed, indent=draw.choice([None, 0]), ensure_ascii=False), "utf-8")
+    monkeypatch.setattr(rows, "_BLOCK", draw.randint(20, 300))
+    assert [row for batch in rows.read_batches(tmp_path, "table", dict, []) for row in batch] == listed

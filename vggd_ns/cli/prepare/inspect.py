@@ -9,7 +9,9 @@ from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed
 from vggd_ns.support.errors import VggdError
 
 if TYPE_CHECKING:
+    from vggd_ns.data.dataset import Dataset
     from vggd_ns.data.frames import Drive
+    from vggd_ns.geometry import Bin
 
 _DRIVES_CHECKED = 3
 
@@ -31,7 +33,7 @@ def run(
         json: Print JSON.
         sheet: Draw one bin into this PNG file, with its LiDAR returns and its masks, to check them.
         split: The split of that bin.
-        bin: Its number.
+        bin: Its number. Where the data has no bins, a frame's.
         splits: A splits.json to use instead of the dataset's own split.
         overwrite: Replace an earlier sheet.
     """
@@ -77,12 +79,32 @@ def run(
     if sheet is not None:
         from vggd_ns.pictures import sheets
 
-        bins = scenes.for_scoring(split)
-        if not 0 <= bin < len(bins):
-            raise VggdError(f"Give a --bin from 0 to {len(bins) - 1}.")
-        sheets.save(sheets.lidar_sheet(bins.load(bin)), sheet)
+        sheets.save(sheets.lidar_sheet(_sheet_bin(scenes, split, bin)), sheet)
     if refusal is not None:  # Only now, since the sheet helps to find the cause.
         raise refusal
+
+
+def _sheet_bin(dataset: "Dataset", split: Literal["train", "val"], number: int) -> "Bin":
+    """In data that has no bins, `number` counts its frames, and one frame is a bin's start, centre and end."""
+    from vggd_ns.data.reader import FrameReader
+    from vggd_ns.data.sensors.images import Window
+    from vggd_ns.geometry import Bin
+
+    if any(part.bin_names for part in dataset.splits.values()):
+        bins = dataset.for_scoring(split)
+        _check_number(number, len(bins))
+        return bins.load(number)
+    frames = [(drive, index) for drive in dataset.source.drives.values() for index in range(len(drive))]
+    _check_number(number, len(frames))
+    drive, index = frames[number]
+    frame = drive[index]
+    views = FrameReader(lidar=frame.sweep is not None).read(frame.shots, Window(dataset.size), frame.sweep)
+    return Bin(drive.name, views, views, views)
+
+
+def _check_number(number: int, count: int) -> None:
+    if not 0 <= number < count:
+        raise VggdError(f"Give a --bin from 0 to {count - 1}.")
 
 
 def _check_lidar(drives: Mapping[str, "Drive"], notes: list[str]) -> VggdError | None:

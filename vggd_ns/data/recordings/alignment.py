@@ -1,6 +1,6 @@
 """One scene's streams, grouped into frames."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -162,6 +162,17 @@ class Alignment:
         places = np.stack([self.heading.place_of(stream.name) for stream in self.cameras])
         distances = np.linalg.norm(places - places[0], axis=1).round(2)
         return digest([(lens.intrinsics.tolist(), lens.size, lens.lens) for lens in optics], distances.tolist())
+
+    def rig_at(self, number: int) -> Hashable | None:
+        """Equal for frames whose cameras have the same optics and mountings. None where the car has no pose."""
+        parts = []
+        for stream, record in zip(self.cameras, self.records[number]):
+            optics = stream.optics_of(record)
+            if not self.heading.has_car or stream.ego_to_world is None or optics.size is None:
+                return None
+            mounting = np.linalg.solve(stream.ego_to_world[record], stream.to_world[record]).round(3) + 0.0
+            parts.append((stream.name, optics.size, optics.intrinsics.tobytes(), mounting.tobytes()))
+        return tuple(parts)
 
     def frame(self, number: int, masks: Mapping[str, Path]) -> Frame:
         shots = [self._shot(stream, record, masks) for stream, record in zip(self.cameras, self.records[number])]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -101,7 +101,8 @@ def cached_catalogue(path: Path, state: str, make: Callable[[], Catalogue]) -> C
 def make_catalogue(place: Path, scenes: Sequence[str], read: Read, config: DataConfig) -> Catalogue:
     """Each scene is first taken with its own cameras. Only those that differ from the dataset's are read again."""
     opened: Stamps = {}
-    entries = {name: _entry(name, read, config, None, opened) for name in scenes}
+    plausible: set[Hashable] = set()
+    entries = {name: _entry(name, read, config, None, opened, plausible) for name in scenes}
     readable = [entry for entry in entries.values() if entry.listed]
     if not readable:
         faults = [entry.fault for entry in entries.values() if entry.fault]
@@ -109,7 +110,7 @@ def make_catalogue(place: Path, scenes: Sequence[str], read: Read, config: DataC
     channels = _channels(place, readable, config.cameras)
     for name, entry in entries.items():
         if entry.listed and entry.channels != channels:
-            entries[name] = _entry(name, read, config, channels, opened)
+            entries[name] = _entry(name, read, config, channels, opened, plausible)
 
     faulty = [entry for entry in entries.values() if entry.implausible]
     usable = [name for name, entry in entries.items() if entry.packed_times]
@@ -148,7 +149,9 @@ def _scene_channels(recording: Recording, heading: Heading, chosen: Sequence[str
     return heading.forward_first(names) if names else []
 
 
-def _entry(name: str, read: Read, config: DataConfig, channels: list[str] | None, opened: Stamps) -> Entry:
+def _entry(
+    name: str, read: Read, config: DataConfig, channels: list[str] | None, opened: Stamps, plausible: set[Hashable]
+) -> Entry:
     entry = Entry()
     try:
         recording = read(name)
@@ -169,7 +172,7 @@ def _entry(name: str, read: Read, config: DataConfig, channels: list[str] | None
         if not len(alignment.records):
             return entry
         if not config.odd_rig:
-            _check(alignment)
+            _check(alignment, plausible)
         entry.identity = _identity(recording, opened)
     except ImplausibleError as error:
         entry.fault = f"In the scene {name}: {error}"
@@ -187,7 +190,8 @@ def _entry(name: str, read: Read, config: DataConfig, channels: list[str] | None
     return entry
 
 
-def _check(alignment: Alignment) -> None:
+def _check(alignment: Alignment, plausible: set[Hashable]) -> None:
+    """`plausible` gathers the rigs that have passed, which many scenes share."""
     repeated = int((np.diff(alignment.cameras[0].times) == 0).sum())
     if repeated > len(alignment.records):
         raise ImplausibleError(
@@ -196,9 +200,12 @@ def _check(alignment: Alignment) -> None:
         )
 
     def check_frame(number: int) -> None:
+        if (rig := alignment.rig_at(number)) is not None and rig in plausible:
+            return
         frame = alignment.frame(number, {})
         if not needs_up(frame.cameras):  # Such a rig is judged when it is used.
             frame.check()
+            plausible.add(rig)
 
     _check_majority(range(len(alignment.records)), check_frame)
     alignment.heading.check()

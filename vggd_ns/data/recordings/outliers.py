@@ -4,7 +4,7 @@ import bisect
 from itertools import combinations
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from vggd_ns.data.recordings.poses import Poses
 from vggd_ns.data.timing import Times
@@ -12,6 +12,8 @@ from vggd_ns.data.timing import Times
 MAX_OUTLIERS = 0.25
 """The share of records beyond which the fault is the whole stream's."""
 _NEIGHBOURS = 4
+_NEAREST_PAIR = slice(3, 4)
+"""Among all pairs of the neighbours: the two that are next to a pose."""
 _LEVER = 5.0
 """Metres. A rotation counts by how far it moves a point at this distance."""
 _MIN_JUMP = 1.0
@@ -57,8 +59,14 @@ def pose_jumps(times: Times, poses: Poses) -> Bool[np.ndarray, " record"]:
 
     since_first, since_second = seconds[:, None] - seconds[first], seconds[:, None] - seconds[second]
     shares = since_first / (seconds[second] - seconds[first]).clip(min=1e-6)
-    predicted = points[first] + shares[..., None, None] * (points[second] - points[first])
-    errors = np.linalg.norm(predicted - points[:, None], axis=2).max(-1)
+
+    def errors_of(pairs: slice) -> Float[np.ndarray, "record pair"]:
+        start, end = points[first[:, pairs]], points[second[:, pairs]]
+        return np.linalg.norm(start + shares[:, pairs, None, None] * (end - start) - points[:, None], axis=2).max(-1)
+
+    if errors_of(_NEAREST_PAIR).max() <= _MIN_JUMP:  # Nearly always, which spares the other pairs.
+        return jumps
+    errors = errors_of(slice(None))
     spans = np.abs(since_first * since_second)
     excess = errors.min(1) - _MAX_ACCELERATION / 2 * np.median(spans, axis=1)
     # A timestamp's jitter moves a pose by a part of a step.

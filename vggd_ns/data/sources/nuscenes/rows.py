@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +15,8 @@ from vggd_ns.support.files import stamp
 
 T = TypeVar("T")
 
+_BLOCK, _BATCH = 1 << 18, 1000
+"""Bytes, and about as many rows. They fit in a CPU's cache."""
 _NOT_FINITE = re.compile(rb"(?<=[\[,:\s])(NaN|-?Infinity)(?=\s*[,\]}])")
 """Python's json module writes these, and JSON does not have them."""
 
@@ -51,6 +54,28 @@ def read_rows(folder: Path, name: str, row: type[T], faults: list[str] | None = 
                 raise VggdError(f"Cannot read the table {path}: {skipped[0]}. {remedy}") from None
     if faults is not None and skipped:
         faults.append(f"Left out {len(skipped):,} rows of {path.name}. The first: {skipped[0]}.")
+
+
+def read_batches(folder: Path, name: str, row: type[T], faults: list[str]) -> Iterator[list[T]]:
+    """The rows of `read_rows`, several times faster: the text is cut after a row, and decoded a block at a time.
+
+    From the first block that does not decode, as with a bad row or a cut within a row, they come from `read_rows`.
+    """
+    decode = msgspec.json.Decoder(list[row], strict=False).decode
+    count, text = 0, b""
+    try:
+        with (folder / f"{name}.json").open("rb") as file:
+            while block := file.read(_BLOCK):
+                whole, found, rest = block.rpartition(b"},")
+                if found:
+                    yield (rows := decode(b"".join([text, whole, b"}]"])))
+                    count, text = count + len(rows), b"["
+                text += rest
+        yield decode(text)
+    except (OSError, UnicodeError, msgspec.DecodeError):
+        remaining = islice(read_rows(folder, name, row, faults), count, None)
+        while rows := list(islice(remaining, _BATCH)):
+            yield rows
 
 
 def table_stamps(folder: Path, names: tuple[str, ...]) -> Stamps:

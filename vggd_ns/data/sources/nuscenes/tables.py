@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from vggd_ns.data.caching import Arrays, Stamps, cached_arrays
 from vggd_ns.data.recordings.streams import Listings
 from vggd_ns.data.records import NUSCENES_CAMERAS
 from vggd_ns.data.sensors.lens import LENS_KEYS, Lens, lens_of, refuse_unread_lens
-from vggd_ns.data.sources.nuscenes.rows import Pose, read_rows, table_stamps
+from vggd_ns.data.sources.nuscenes.rows import Pose, read_batches, read_rows, table_stamps
 from vggd_ns.data.splits import Splits, official_splits
 from vggd_ns.data.timing import as_microseconds, time_unit
 from vggd_ns.support.errors import VggdError
@@ -101,14 +102,13 @@ def open_tables(root: Path, folder: Path) -> Tables:
 
 def _ego_poses(folder: Path, numbers: dict[str, int], notes: list[str]) -> Float64[np.ndarray, "pose 7"]:
     """The poses of the given tokens, by their numbers. NaN for those that the table lacks."""
-    found = array("q")
-    values = array("d")
-    for row in read_rows(folder, "ego_pose", Pose, notes):
-        if (number := numbers.get(row.token)) is not None:
-            found.append(number)
-            values.fromlist([*row.translation, *row.rotation])
+    found, values = [], array("d")
+    for rows in read_batches(folder, "ego_pose", Pose, notes):
+        rows = [row for row in rows if row.token in numbers]
+        found += [numbers[row.token] for row in rows]
+        values.fromlist([*chain.from_iterable([row.translation + row.rotation for row in rows])])
     poses = np.full((len(numbers), 7), np.nan)
-    poses[np.asarray(found)] = np.asarray(values).reshape(-1, 7)
+    poses[np.array(found, np.int64)] = np.asarray(values).reshape(-1, 7)
     return poses
 
 
@@ -166,25 +166,35 @@ def _read_tables(root: Path, folder: Path) -> tuple[Arrays, Stamps]:
     samples = [row for row in read_rows(folder, "sample", _Sample) if row.scene_token in scene_of]
     sample_of = {row.token: number for number, row in enumerate(samples)}
 
-    values = array("q")
-    times = array("d")
-    filenames: list[bytes] = []
+    values, times = array("q"), array("d")
+    filenames: list[str] = []
     pose_numbers: dict[str, int] = {}
     notes: list[str] = []
     orphans = 0
-    for row in read_rows(folder, "sample_data", _File, notes):
-        calibration = calibration_of.get(row.calibrated_sensor_token)
-        sample = sample_of.get(row.sample_token)
-        if calibration is None or sample is None:
-            orphans += 1
-        elif channels[calibration] >= 0 and not row.blank:
-            pose = pose_numbers.setdefault(row.ego_pose_token, len(pose_numbers))
-            values.fromlist([calibration, sample, pose, row.is_key_frame, row.height or 0, row.width or 0])
-            times.append(row.timestamp)
-            filenames.append(row.filename.replace("\\", "/").encode())
+    used = {row.token for row, channel in zip(calibrations, channels) if channel >= 0}
+    for batch in read_batches(folder, "sample_data", _File, notes):
+        known = [
+            row for row in batch if row.calibrated_sensor_token in calibration_of and row.sample_token in sample_of
+        ]
+        orphans += len(batch) - len(known)
+        rows = [row for row in known if row.calibrated_sensor_token in used and not row.blank]
+        numbered = [
+            (
+                calibration_of[row.calibrated_sensor_token],
+                sample_of[row.sample_token],
+                pose_numbers.setdefault(row.ego_pose_token, len(pose_numbers)),
+                row.is_key_frame,
+                row.height or 0,
+                row.width or 0,
+            )
+            for row in rows
+        ]
+        values.fromlist([*chain.from_iterable(numbered)])
+        times.fromlist([row.timestamp for row in rows])
+        filenames += [row.filename.replace("\\", "/") for row in rows]
     listings = Listings(root)
-    present = listings.present(map(bytes.decode, filenames))
-    filename = np.array(filenames, bytes)
+    present = listings.present(filenames)
+    filename = np.array(list(map(str.encode, filenames)), bytes)
     filenames.clear()
 
     calibration, sample, pose, key, height, width = np.asarray(values).reshape(-1, 6).T
