@@ -21,7 +21,8 @@ def pose_messages(ego_poses: Sequence[Row]) -> list[Row]:
 
     rotations = Rotation.from_quat(np.roll([row["rotation"] for row in rows], -1, axis=1))
     velocity = rate(np.array([row["translation"] for row in rows], float))
-    turns = (rotations * rotations[np.maximum(np.arange(len(rows)) - 1, 0)].inv()).as_rotvec()
+    earlier = Rotation.concatenate([rotations[:1], rotations])[:-1]
+    turns = (rotations * earlier.inv()).as_rotvec()
     in_world = {"accel": rate(velocity) + _GRAVITY, "rotation_rate": rate(turns.cumsum(0)), "vel": velocity}
     on_car = {name: rotations.inv().apply(values).round(5).tolist() for name, values in in_world.items()}
     # BEVFormer takes the values in the order of their keys.

@@ -75,7 +75,7 @@ def _bounds(edges: Float[np.ndarray, "edge point 2"], camera: Cameras) -> list[f
     pixels = pixels[np.isfinite(pixels).all(1)].astype(np.float32)
     if len(pixels) < 3:
         return None
-    canvas = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32) * np.float32([camera.width, camera.height])
+    canvas = np.array([[0, 0], [camera.width, 0], [camera.width, camera.height], [0, camera.height]], np.float32)
     area, outline = cv2.intersectConvexConvex(cv2.convexHull(pixels), canvas)
     if not area > 0:
         return None

@@ -15,7 +15,7 @@ _SCENES = {
     TRAINVAL: {"train": official.train, "val": official.val},
     TEST: {"test": official.test},
 }
-BEARINGS = dict(zip(NUSCENES_CAMERAS, (0, -55, 55, 180, 110, -110)))
+BEARINGS: Mapping[str, float] = dict(zip(NUSCENES_CAMERAS, (0, -55, 55, 180, 110, -110)))
 """Degrees to the left of the car's heading."""
 _MAX_TURN = 45
 """Degrees between a camera and the one whose name it takes."""

@@ -72,7 +72,7 @@ class Simulated:
 
     def _simulator(self, plan: Plan, scene: str) -> Simulator:
         loaded = DriveScene.load(self._files[scene], self.reconstructor.network.device)
-        return Simulator(self.scenario.edited(loaded), plan.rig, self.scenario.lidar)
+        return Simulator(self.scenario.edited(loaded), plan.rig, self.scenario.lidar, photos=_part(plan, scene))
 
     def own_frames(self) -> Mapping[str, Sequence[int]]:
         """A run of them, so that a rank loads few scenes."""

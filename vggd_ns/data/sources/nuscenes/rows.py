@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from types import GenericAlias
 from typing import TypeVar
 
 import msgspec
@@ -61,7 +62,7 @@ def read_batches(folder: Path, name: str, row: type[T], faults: list[str]) -> It
 
     From the first block that does not decode, as with a bad row or a cut within a row, they come from `read_rows`.
     """
-    decode = msgspec.json.Decoder(list[row], strict=False).decode
+    decode = msgspec.json.Decoder(GenericAlias(list, row), strict=False).decode
     count, text = 0, b""
     try:
         with (folder / f"{name}.json").open("rb") as file:

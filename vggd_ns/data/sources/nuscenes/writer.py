@@ -154,7 +154,8 @@ class SceneRows:
 
     def track_of(self, annotation: Row) -> str:
         """As `Box.track` has it."""
-        return self._tracks.get(annotation["instance_token"], annotation["instance_token"])
+        token: str = annotation["instance_token"]
+        return self._tracks.get(token, token)
 
     def add_file(
         self,
