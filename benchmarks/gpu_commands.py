@@ -120,6 +120,9 @@ def main() -> None:
         # A seeded backbone's depth is noise, against which any LiDAR would be refused.
         flags = ["--data", args.data, "--model", model, *([] if model == BUNDLED else ["--no-lidar"]), *part]
         commands.run("vggd reconstruct", *flags, "--output", work / "scene", writes=work / "scene" / "scene.ply")
+        drive = [*flags, *(["--steps", 12] if args.small else []), "--output", work / "whole"]
+        frames = "0:2" if args.small else ":"
+        commands.run(f"vggd reconstruct --frames {frames}", *drive, writes=work / "whole" / "scene.vggd")
         commands.run("vggd replay --left 1", *flags, "--output", work / "replay", writes=work / "replay")
         scores = work / "eval.json"
         if commands.run("vggd eval", model, "--data", args.data, "--output-path", scores, writes=scores):

@@ -23,6 +23,7 @@ from vggd_ns.network.heads.sampling import fused_error
 from vggd_ns.rendering import require_gsplat
 from vggd_ns.runs.model_folder import ModelConfig, save_model
 from vggd_ns.support.files import home
+from vggd_ns.synthetic import TrafficStreet
 from vggd_ns.training.learner import Learner
 
 pytestmark = pytest.mark.gpu
@@ -184,3 +185,21 @@ def test_a_replayed_frame_is_alike_on_both_devices(on_both, street):
         assert view.rgb.device.type == reconstructor.network.device.type
         pictures.append(view.rgb.cpu())
     assert decibels(*pictures) > 25
+
+
+def test_a_drive_is_alike_on_both_devices(on_both, tmp_path):
+    street = TrafficStreet(31, frames=3)
+    frames = [
+        replace(frame, shots=frame.shots[:1], odd_rig=True)
+        for frame in street.write(tmp_path / "traffic", size=(36, 64))
+    ]
+    frame, views = frames[1], []
+    for reconstructor in on_both:
+        scene = reconstructor.drive(frames, steps=12, checkpoints=tmp_path / reconstructor.network.device.type)
+        scene.save(tmp_path / "scene.vggd")
+        scene.at(frame.time).save(tmp_path / "scene.ply")
+        views.append(scene.render(frame.cameras, frame.time))
+        assert views[-1].rgb.device.type == reconstructor.network.device.type
+    assert decibels(*(view.rgb.cpu() for view in views)) > 25
+    for name in ("instances", "unseen"):
+        assert torch.eq(*(getattr(view, name).cpu() for view in views)).float().mean() > 0.95

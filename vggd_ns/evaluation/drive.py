@@ -27,14 +27,21 @@ def rendered_and_real(scene: DriveScene, frame: Frame) -> Iterator[tuple[Image, 
 
 
 @torch.no_grad()
+def view_scores(image: Image, photo: Image, valid: Bool[Tensor, "1 height width"], lpips: Lpips) -> dict[str, float]:
+    distance = lpips(image * valid[:, None], photo * valid[:, None])
+    return {
+        "psnr": float(psnr(image, photo, valid)),
+        "ssim": float(ssim(image, photo, valid)),
+        "lpips": float(distance),
+    }
+
+
 def held_out_scores(scene: DriveScene, frames: Sequence[Frame], lpips: Lpips) -> dict[str, dict[str, float]]:
     """The mean over all views, and over each camera's: at the files' size, and outside the masks."""
     rows: list[tuple[str, dict[str, float]]] = []
     for frame in progress(frames, "Scoring"):
         for name, (image, photo, valid) in zip(frame.names, rendered_and_real(scene, replace(frame))):
-            distance = lpips(image * valid[:, None], photo * valid[:, None])
-            scores = {"psnr": psnr(image, photo, valid), "ssim": ssim(image, photo, valid), "lpips": distance}
-            rows.append((name, {metric: float(value) for metric, value in scores.items()}))
+            rows.append((name, view_scores(image, photo, valid, lpips)))
     groups = {"mean": [row for _, row in rows]}
     groups |= {camera: [row for name, row in rows if name == camera] for camera in frames[0].names}
     return {group: {key: fmean(row[key] for row in found) for key in found[0]} for group, found in groups.items()}

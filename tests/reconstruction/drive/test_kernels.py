@@ -61,6 +61,7 @@ def test_its_ssim_is_the_usual_one_away_from_the_border():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_chunks_in_view_draw_what_all_gaussians_do(seed):
     nodes = [cloud(6000, seed, size=0.05), cloud(0), cloud(70, seed + 9, size=0.05)]
+    nodes = [node[node.scales.amax(1) < node.means.norm(dim=1) / 4] for node in nodes]  # Larger ones are shrunk.
     poses = torch.stack([torch.eye(4), torch.eye(4), random_pose(seed, reach=1).float()])
     chunks, tables = Chunks.of(nodes, [torch.zeros(1, 3)] * 3)
     camera = ring(3)[seed]

@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +23,7 @@ def test_stretches_cover_any_drive_once_and_stay_within_their_limits(seed):
         assert set(part.core) <= set(part.frames)
         assert len(part.frames) <= planning.stretch_frames + 2 * planning.overlap_frames + 1
         assert np.ptp(positions[part.core, 0]) <= planning.stretch_metres + 3
-    assert all(later.frames.start < earlier.core.stop for earlier, later in zip(parts, parts[1:]))
+    assert all(later.frames.start < earlier.core.stop for earlier, later in itertools.pairwise(parts))
 
 
 def test_frames_are_held_out_as_in_an_export():

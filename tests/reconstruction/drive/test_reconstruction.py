@@ -130,7 +130,11 @@ def test_ranks_share_the_drives_and_leave_finished_ones(street, tmp_path, monkey
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [("--hold-out 8", "Add --frames"), ("--frames : --no-detail", "for one frame"), ("--frames : --hold-out 1", "2 or")],
+    [
+        ("--hold-out 8", "Add --frames"),
+        ("--frames : --no-detail", "for one frame"),
+        ("--frames : --hold-out 1", "2 or"),
+    ],
 )
 def test_flags_that_cannot_apply_are_refused(flags, message, tmp_path):
     with pytest.raises(SystemExit, match=message):

@@ -34,7 +34,9 @@ def test_a_view_has_each_things_colour_depth_and_instance_between_frames_too(sec
         assert float(view.depth[pixel]) == pytest.approx(x - 5 * seconds, rel=0.03)
         assert int(view.instances[pixel]) == (view.tracks.index(track) if track else -1)
     assert view.rgb[0].permute(1, 2, 0)[pixel_of(front, 12, -4, 0.9)].tolist() == pytest.approx(RED, abs=0.02)
-    assert view.rgb[1].permute(1, 2, 0)[pixel_of(back, -6, 0, 0)].tolist() == pytest.approx([grey / 2 for grey in GREY], abs=0.02)
+    assert view.rgb[1].permute(1, 2, 0)[pixel_of(back, -6, 0, 0)].tolist() == pytest.approx(
+        [grey / 2 for grey in GREY], abs=0.02
+    )
     assert view.depth[1, 0, 0] == 4000 and not view.unseen.any()
 
 

@@ -27,7 +27,7 @@ from vggd_ns.support.transfers import upload, upload_like
 LANES = 128
 MAX_DISTANCE = 3000.0
 _MAX_ANGLE = 0.25
-"""Radians, of a scale."""
+"""Radians. A larger scale is cut to this."""
 _CELL = 0.05
 """Metres, of the Morton curve."""
 _SIZE_CLASS = 1.5
