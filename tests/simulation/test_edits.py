@@ -84,6 +84,11 @@ def test_a_car_that_was_seen_only_from_behind_is_not_hollow():
     )
 
 
+def test_removing_an_inserted_actor_leaves_the_road_as_it_was():
+    scene = street().with_actor("new", street().actors["parked"], {START: box_pose(8, 1.8)}).without("new")
+    assert scene.background.gaussians.colors.equal(street().background.gaussians.colors)
+
+
 def test_poses_on_another_clock_are_refused():
     with pytest.raises(VggdError, match="outside drive"):
         street().with_actor("new", street().actors["parked"], {0.0: box_pose(5, 0), 4.0: box_pose(9, 0)})

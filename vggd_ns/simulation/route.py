@@ -6,7 +6,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from vggd_ns.geometry.paths import motion
-from vggd_ns.geometry.rotations import invert
+from vggd_ns.geometry.rotations import invert, rigid
 from vggd_ns.reconstruction.drive.track import Track
 
 Pose = Float[Tensor, "4 4"]
@@ -56,3 +56,12 @@ class Route:
 
     def nearest(self, place: Float[Tensor, "3"]) -> Pose:
         return self.pose(self.time_at(place))
+
+    def on_road(self, pose: Pose) -> Pose:
+        """A pose, moved along its own z and tilted into the plane on which the path comes nearest to it."""
+        road = self.nearest(pose[:3, 3])
+        up, vertical = road[:3, 2], pose[:3, 2]
+        vectors = torch.stack([pose[:3, 0], pose[:3, 3] - road[:3, 3]])
+        forward, offset = vectors - torch.outer(vectors @ up / (vertical @ up), vertical)
+        forward = forward / forward.norm()
+        return rigid(torch.stack([forward, torch.linalg.cross(up, forward), up], dim=1), road[:3, 3] + offset)

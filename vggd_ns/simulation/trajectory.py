@@ -7,14 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
-from torch import Tensor
 
 from vggd_ns.geometry.paths import motion
-from vggd_ns.geometry.rotations import invert, rigid, transformed_points
+from vggd_ns.geometry.rotations import invert, rigid
 from vggd_ns.simulation.documents import Document, read_document, write_document
 from vggd_ns.simulation.route import Pose, Route
 from vggd_ns.support.errors import VggdError
@@ -127,19 +124,11 @@ class Trajectory(Document, frozen=True):
         return ahead @ motion(left=y, yaw=yaw)
 
     def _on_road(self, route: Route, anchor: Pose, seconds: float) -> Pose:
-        """In the plane on which the recorded car stood where it came nearest."""
         values, rates = self._values(seconds)
-        place = transformed_points(anchor, torch.tensor([values[0], values[1], 0], dtype=torch.float64))
-        road = route.nearest(place)
-        up, vertical = road[:3, 2], anchor[:3, 2]
-
-        def onto_road(vector: Float[Tensor, "3"]) -> Float[Tensor, "3"]:
-            return vector - vertical * (vector @ up) / (vertical @ up)
-
-        yaw = self._heading(seconds, rates) if self.waypoints[0].yaw is None else float(values[2])
-        forward = road[:3, 0] if yaw is None else F.normalize(onto_road((anchor @ motion(yaw=yaw))[:3, 0]), dim=0)
-        axes = torch.stack([forward, torch.linalg.cross(up, forward), up], dim=1)
-        return rigid(axes, road[:3, 3] + onto_road(place - road[:3, 3]))
+        x, y, yaw = values.tolist()
+        heading = self._heading(seconds, rates) if self.waypoints[0].yaw is None else yaw
+        pose = route.on_road(anchor @ motion(x, y, yaw=heading or 0))
+        return rigid(route.nearest(pose[:3, 3])[:3, :3], pose[:3, 3]) if heading is None else pose
 
     def _heading(self, seconds: float, rates: Values) -> float | None:
         """The way that it moves, or while it stands, the way that it moved nearest in time. None if it never does."""

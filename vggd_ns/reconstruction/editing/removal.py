@@ -37,7 +37,7 @@ class Removal:
     def __call__(self, background: Node, removed: Sequence[Actor], actors: Sequence[Actor]) -> Node:
         """`actors` are all of the scene's, since no parked one's shadow may give colours."""
         gaussians = background.gaussians
-        parked = [actor for actor in actors if not actor.moves]
+        parked = [actor for actor in actors if _shades_background(actor)]
         colors, guessed, kept = (
             gaussians.colors.clone(),
             background.guessed.clone(),
@@ -51,7 +51,7 @@ class Removal:
             half = upload_like(torch.tensor(actor.size) / 2, means)
             return (local[:, :2].abs() - half[:2]).relu().norm(dim=1), local[:, 2] + half[2]
 
-        for actor in (actor for actor in removed if not actor.moves):
+        for actor in filter(_shades_background, removed):
             centre, reach = actor.track.poses[0, :3, 3], math.hypot(*actor.size) / 2 + self.penumbra + self.ring
             offsets = gaussians.means - upload_like(centre - gaussians.origin, gaussians.means)
             rows = (offsets.norm(dim=1) < reach).nonzero()[:, 0]
@@ -79,3 +79,9 @@ class Removal:
             colors[rows[shaded]] = colors[rows[shaded]].lerp(inpainted, shares[:, None])
             guessed[rows[shaded]] |= shares == 1
         return replace(background, gaussians=replace(gaussians, colors=colors), guessed=guessed).select(kept)
+
+
+def _shades_background(actor: Actor) -> bool:
+    """A moving actor carries its own shadow, and so does an inserted one, as a black layer."""
+    under = actor.gaussians.colors[~actor.is_body]
+    return not actor.moves and not under.eq(0).all(1).float().mean() > 0.9
