@@ -55,7 +55,7 @@ def test_depth_from_the_neck_runs_no_head(network, monkeypatch):
     monkeypatch.setattr(network.config, "depth_from", "neck")
     monkeypatch.setattr(type(network.pixel_head), "forward", None)
     alone = network.infer(views, depth_only=True)
-    assert alone.depth.equal(whole.depth) and alone.features.equal(whole.features) and not len(alone.gaussians())
+    assert alone.depth.equal(whole.depth) and not len(alone.gaussians())
 
 
 @pytest.mark.parametrize("has_instructions", [True, False])

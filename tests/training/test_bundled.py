@@ -4,6 +4,7 @@ from random import Random
 import pytest
 import torch
 
+from tests.scenes import ring
 from vggd_ns import Reconstructor
 from vggd_ns.geometry import Views
 from vggd_ns.network import Vggd
@@ -22,7 +23,9 @@ from vggd_ns.training.bundled.recipe import (
     PhotometricConfig,
     Recipe,
     SamplesConfig,
+    SkyConfig,
 )
+from vggd_ns.training.bundled.sky import segmented_sky
 
 RECIPE = Recipe(
     DepthPhase(steps=3, views=2, uses=2, pool=1),
@@ -51,6 +54,15 @@ def test_real_views_teach_scale_at_their_own_weight():
     truth = views.depth.expand(2, -1, -1)
     assert depth_loss(truth, both, config).tolist() == [0, 0]
     assert depth_loss(1.3 * truth, both, config).tolist() == pytest.approx([0.5 * 0.3, 0.25 * 0.3], abs=1e-5)
+
+
+def test_the_sky_is_labelled_across_a_wire_and_a_wall_of_its_colour_with_returns_is_not():
+    image, depth = torch.tensor([0.5, 0.6, 0.8])[None, :, None, None].repeat(1, 1, 60, 80), torch.zeros(1, 60, 80)
+    image[..., 10, :], depth[0, 10, 5] = 0, 9
+    image[..., 36:44] = 0.1
+    depth[:, 20, 44::4] = 12
+    sky = segmented_sky(Views(image, ring(1, 60, 80), None, depth), SkyConfig())[0]
+    assert sky[:25, :34].all() and not sky[:, 36:].any() and not sky[35:].any()
 
 
 def test_augmentation_changes_each_view_and_keeps_the_road_where_it_is():

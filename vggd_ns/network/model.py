@@ -256,6 +256,8 @@ class Vggd(nn.Module):
         views = _masked(views)
         if tokens is None:
             tokens = self._tokens(views.images)
+        if heads == "none" and "neck" not in self.config.outside_parts():
+            tokens = replace(tokens, appearance=[])
         with self.autocast():
             depth, features = self.neck(tokens, views.images, views.cameras)
             if heads == "none":

@@ -74,13 +74,13 @@ class DualPathNeck(Neck):
     def forward(
         self, tokens: Tokens, images: Maps, cameras: Cameras
     ) -> tuple[Float[Tensor, "view height width"], Maps]:
-        """Depth in metres, and the sum of the two paths' features."""
+        """Depth in metres, and the sum of the two paths' features. Without tokens, the appearance path is skipped."""
         images = (2 * images - 1).contiguous(memory_format=torch.channels_last)
         levels, plane = (tokens.geometry, None) if self.road is None else self.road(tokens.geometry, cameras)
         guides = torch.cat([images, (4 * cameras.rays()[:, None, ..., 2]).tanh()], dim=1)
         features = self.memory.by_view(self._geometry_path, guides, *levels)
         depth = self._metres(self.memory.by_view(self.geometry.logs, features), cameras, plane)
-        if self.appearance is not None:
+        if self.appearance is not None and tokens.appearance:
             features = self.memory.by_view(self._with_appearance, features, images, *tokens.appearance)
         return depth, features
 

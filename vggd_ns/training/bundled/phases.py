@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from random import Random
 
 import torch
@@ -81,17 +82,12 @@ class DepthTrainer:
         return torch.stack(shares).sum()
 
     def _depth(self, views: Views) -> Float[Tensor, "view height width"]:
-        network, neck = self.network, self.network.neck
-        assert isinstance(neck, DualPathNeck)
+        network = self.network
         images = views.images.masked_fill(~views.valid()[:, None], 0.5)
         with torch.no_grad(), network.autocast():
             tokens = network.backbone(images, network.config.backbone.zoom, len(images))
-        appearance, neck.appearance = neck.appearance, None  # Depth does not read it.
-        try:
-            with network.autocast():
-                return neck(tokens, images, views.cameras)[0]
-        finally:
-            neck.appearance = appearance
+        with network.autocast():
+            return network.neck(replace(tokens, appearance=[]), images, views.cameras)[0]
 
 
 class HeadsTrainer:

@@ -12,6 +12,22 @@ Size = tuple[int, int]
 
 
 @dataclass
+class SkyConfig:
+    """What counts as sky in the real drive, which is by day."""
+
+    median: int = 5
+    """Pixels along the side of the filter that removes wires."""
+    contrast: float = 0.05
+    """The most that a colour changes within 3 x 3 pixels."""
+    area: float = 0.003
+    """The least share of the picture."""
+    returns: float = 0.003
+    """The greatest share of its pixels that have a LiDAR return."""
+    blue: float = 0.42
+    """The least mean of the blue channel."""
+
+
+@dataclass
 class SamplesConfig:
     sizes: tuple[Size, ...] = ((224, 400), (224, 400), (192, 344), (208, 280), (160, 288), (128, 400), (96, 320))
     """Heights and widths, each drawn equally often."""
@@ -19,6 +35,7 @@ class SamplesConfig:
     """Of the samples, those from PandaSet."""
     real_zoom: tuple[float, float] = (0.7, 1.7)
     """The range of a real photo's zoom. Below 1 it is left as it is."""
+    sky: SkyConfig = field(default_factory=SkyConfig)
 
 
 @dataclass

@@ -19,7 +19,7 @@ from vggd_ns.geometry import Bin, RigFrame, Views
 from vggd_ns.synthetic import SyntheticSample
 from vggd_ns.synthetic.rigs import FARTHEST
 from vggd_ns.training.bundled.recipe import Recipe, Size
-from vggd_ns.training.losses import open_sky
+from vggd_ns.training.bundled.sky import segmented_sky
 
 T = TypeVar("T")
 
@@ -78,7 +78,7 @@ class Samples:
         bin = self._real_bin(random, size, cameras=1)
         views = random.choice([bin.start, bin.context, bin.end])
         assert views.depth is not None
-        depth = views.depth.clamp(max=FARTHEST).masked_fill(open_sky(views, views.depth), FARTHEST)
+        depth = views.depth.clamp(max=FARTHEST).masked_fill(segmented_sky(views, self.config.sky), FARTHEST)
         return Views(views.images, views.cameras, views.valid(), depth)
 
     def _real_bin(self, random: Random, size: Size, cameras: int) -> Bin:
