@@ -3,12 +3,14 @@ from dataclasses import replace
 import pytest
 import torch
 
+from tests.reconstruction import boards
 from tests.reconstruction.streets import truth
 from tests.scenes import FACING_X, cloud, decibels, ring
 from vggd_ns import Cameras, Gaussians, Reconstructor, VggdError, open_drives, render
 from vggd_ns.geometry.paths import birds_eye, motion
 from vggd_ns.geometry.rotations import quaternion_to_matrix
 from vggd_ns.metrics.scores import psnr
+from vggd_ns.reconstruction.frame.detail import Detail
 from vggd_ns.reconstruction.frame.quadtree import Quadtree, threshold_for
 from vggd_ns.reconstruction.frame.surfels import from_tangents
 from vggd_ns.rendering.recoloring import color_descent, descent_by_autograd
@@ -52,7 +54,7 @@ def test_the_ground_under_the_car_is_closed(scene):
 
 @pytest.mark.parametrize("detail", [False, True])
 def test_a_grey_wall_shows_no_grid_at_four_times_the_working_size(reconstructor, detail):
-    height, width = reconstructor.model_config.resolution
+    height, width = 112, 200
     camera = Cameras([[0.8 * width, 0, width / 2], [0, 0.8 * width, height / 2], [0, 0, 1]], FACING_X, height, width)
     gaussians = reconstructor(torch.full((1, 3, height, width), 0.5), camera, detail=detail)
     grey = render(gaussians, camera.resized(4 * height, 4 * width)).rgb[0, :, 16:-16, 16:-16].mean(0)
@@ -87,6 +89,14 @@ def test_the_cars_body_leaves_no_trace(reconstructor):
     images = torch.where(masks[:, None], known.images[:1], torch.tensor([255, 0, 255]).byte()[:, None, None])
     drawn = render(reconstructor(images, known.cameras[0], masks), known.cameras[0]).rgb[0]
     assert (drawn[0] - drawn[1])[116:].max() < 0.3 and drawn[:, 124:].mean() > 0.03
+
+
+def test_the_road_behind_the_cars_body_has_no_rings_or_crack_in_its_depth():
+    frame = boards.source(boards.camera())
+    valid = frame.valid & (torch.arange(boards.HEIGHT) < 70)[:, None]
+    frame = replace(frame, valid=valid, photos=[replace(frame.photos[0], valid=valid[0])])
+    ratios = (render(Detail()(frame), frame.cameras).depth * frame.disparity)[0, 68:]
+    assert (ratios - 1).abs().max() < 0.15 and ratios.diff(dim=1).abs().mean() < 0.004
 
 
 def test_cameras_of_mixed_shapes_each_get_their_photo_back(reconstructor):

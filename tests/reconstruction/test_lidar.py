@@ -10,6 +10,7 @@ from vggd_ns import Reconstructor, open_drives, render
 from vggd_ns.reconstruction.depth.lidar import LidarCompletion
 from vggd_ns.reconstruction.depth.nearest import nearest_set_pixel
 from vggd_ns.reconstruction.depth.stages import initial_frame
+from vggd_ns.reconstruction.depth.windows import WindowClosing
 from vggd_ns.reconstruction.frame.network_gaussians import network_gaussians
 from vggd_ns.reconstruction.ground import find_ground
 from vggd_ns.reconstruction.inputs import FrameInputs
@@ -85,6 +86,19 @@ def test_a_few_stray_points_move_little(case, count):
     completed = Reconstructor.load(device="cpu").rgbd(inputs, case.predicted)
     change = (completed.disparity / case.frame.disparity).log().abs()
     assert change.isfinite().all() and (change > 0.1).float().mean() < 0.03
+
+
+def test_a_cars_window_is_closed_and_a_gap_that_the_network_sees_or_the_cars_outline_is_not():
+    exact = torch.full((1, 90, 160), 30.0)
+    exact[:, 30:70, 20:140] = 5
+    exact[:, 40:50, 100:120] = 30
+    predicted = 1.3 * exact
+    predicted[:, 27:30, 20:140] = 6.5  # The network's outline is too wide.
+    through_glass = exact.clone()
+    through_glass[:, 40:50, 35:75] = 30
+    closed = WindowClosing()(through_glass.log(), predicted.log(), focal=130).exp()
+    off_the_outline = torch.arange(90) != 29  # The closing is interpolated, and may reach one pixel past it.
+    torch.testing.assert_close(closed[:, off_the_outline], exact[:, off_the_outline])
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -20,12 +21,11 @@ class Evidence:
 
     inputs: FrameInputs
     cameras: Cameras
-    features: Float[Tensor, "view channel height width"]
-    """The network's."""
+    device: torch.device
 
     @cached_property
     def points(self) -> Float[Tensor, "point 3"] | None:
-        return self.inputs.points_in_rig(self.features.device)
+        return self.inputs.points_in_rig(self.device)
 
     @cached_property
     def returns(self) -> tuple[Float[Tensor, "view height width"], Float[Tensor, "view height width 3"]]:
@@ -43,4 +43,4 @@ class Evidence:
     def stereo_neighbours(self) -> Sequence[Views]:
         """With their cameras on the host."""
         neighbours = map(self.inputs.in_rig, self.inputs.stereo_neighbours)
-        return [views.map(lambda maps: maps.to(self.features.device), views.cameras) for views in neighbours]
+        return [views.map(lambda maps: maps.to(self.device), views.cameras) for views in neighbours]

@@ -1,4 +1,4 @@
-"""Depth completion: from sparse LiDAR returns, guided by the network's depth and features, to a depth for each pixel.
+"""Depth completion: from sparse LiDAR returns, guided by the network's depth and by colour, to a depth for each pixel.
 
 The returns around a pixel each give a depth hypothesis, as if it lay on their surface. The network gives one too. They
 get joint bilateral weights, and the weighted mode wins, so edges stay edges.
@@ -15,6 +15,7 @@ from vggd_ns.geometry.lidar import MIN_DEPTH
 from vggd_ns.reconstruction.depth.evidence import Evidence
 from vggd_ns.reconstruction.depth.nearest import nearest_set_pixel
 from vggd_ns.reconstruction.depth.scale import scaled
+from vggd_ns.reconstruction.depth.windows import WindowClosing
 from vggd_ns.reconstruction.ground import ON_GROUND, find_ground
 from vggd_ns.reconstruction.maps import weighted_mode
 from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame, sky_weight
@@ -37,12 +38,9 @@ class LidarCompletion:
     anisotropy: float = 0.15
     """The share of a squared distance that counts along a line of even depth: up a wall, or across the road."""
     color_cost: float = 7.0
-    feature_cost: float = 0.9
-    features: int = 4
-    """Principal components of the network's features."""
     relief_cost: float = 8.0
     """Of the difference between the network's log depths at the pixel and at the return."""
-    correction_cost: float = 2.0
+    correction_cost: float = 4.0
     """Of the difference between the hypothesis and the network's, in log depth."""
     network_cost: float = 7.0
     """Of the network's own hypothesis."""
@@ -52,6 +50,7 @@ class LidarCompletion:
     """Hypotheses within about this log depth of each other are averaged."""
     few_returns: int = 50
     """Fewer than about so many count for little, so that stray points move nothing but themselves."""
+    windows: WindowClosing | None = WindowClosing()
 
     def __call__(self, frame: RgbdFrame, evidence: Evidence) -> RgbdFrame:
         if evidence.points is None:
@@ -69,6 +68,8 @@ class LidarCompletion:
         weights = torch.cat([costs, network_cost.expand_as(costs[:, :1])], dim=1).neg_().softmax(1)
         completed = weighted_mode(torch.cat([hypotheses, _flat(rescaled)], dim=1), weights, self.mode_width)
         completed = torch.where(counts > 0, completed.view_as(rescaled), rescaled)
+        if self.windows is not None:
+            completed = self.windows(completed, rescaled, float(frame.cameras.focal.mean()))
         return replace(frame, disparity=(-completed).exp().clamp(1 / MAX_DEPTH, 2 / MIN_DEPTH))
 
     def _median_error(self, predicted: Maps, measured: Maps, hit: Bool[Tensor, "view height width"]) -> Tensor:
@@ -124,9 +125,8 @@ class LidarCompletion:
 
         distance_cost = self.distance_cost + self.sky_cost * _flat(sky_weight(frame.disparity))
         costs = squared.log1p_().mul_(distance_cost).add_(relief.abs_(), alpha=self.relief_cost)
-        components = _principal_components(evidence.features, self.features)
-        for guide in torch.cat([self.color_cost / 3 * frame.colors, self.feature_cost * components], dim=1).unbind(1):
-            costs += difference(guide).abs_()
+        for channel in frame.colors.unbind(1):
+            costs.add_(difference(channel).abs_(), alpha=self.color_cost / 3)
         return hypotheses, costs
 
 
@@ -136,15 +136,3 @@ def _flat(maps: Tensor) -> Tensor:
 
 def _at(maps: Tensor, pixels: Int64[Tensor, "view hypothesis pixel"]) -> Tensor:
     return maps.flatten(1).gather(1, pixels.flatten(1)).view(pixels.shape)
-
-
-def _principal_components(
-    features: Float[Tensor, "view channel height width"], count: int
-) -> Float[Tensor, "view component height width"]:
-    """With a variance of 1 in all, so that any network's features serve alike."""
-    rows = features.float().permute(0, 2, 3, 1)
-    samples = rows[:, ::3, ::3].flatten(0, 2)
-    samples = samples - samples.mean(0)
-    variances, axes = torch.linalg.eigh((samples.T @ samples / len(samples)).cpu())
-    whitening = axes[:, -count:] / variances[-count:].sum().clamp(min=1e-12).sqrt()
-    return (rows @ upload_like(whitening, rows)).permute(0, 3, 1, 2)

@@ -55,8 +55,8 @@ def initial_frame(inputs: FrameInputs, predicted: Reconstruction) -> tuple[RgbdF
         height, width = max(min(2 * height, most_rows), height), max(min(2 * width, most_columns), width)
     cameras = Cameras.cat([inputs.rig.from_world(camera).resized(height, width) for camera in inputs.cameras])
     seen = views.to(device)
-    maps = [1 / pixel_depth(predicted, views.cameras), seen.images, seen.valid(), predicted.features]
-    disparity, colors, valid, features = (resampled(values, views.cameras, cameras) for values in maps)
+    maps = [1 / pixel_depth(predicted, views.cameras), seen.images, seen.valid()]
+    disparity, colors, valid = (resampled(values, views.cameras, cameras) for values in maps)
     valid = valid > 0.99
     if views.masks is not None:
         if not valid.any():
@@ -67,7 +67,7 @@ def initial_frame(inputs: FrameInputs, predicted: Reconstruction) -> tuple[RgbdF
         colors = torch.stack([photo.colors_at(cameras.size) for photo in photos])
     gains = upload(torch.ones(len(cameras), 3), device)
     frame = RgbdFrame(inputs.rig, cameras, disparity.clamp(min=1 / MAX_DEPTH), colors, valid, gains, photos)
-    return frame, Evidence(inputs, cameras, features)
+    return frame, Evidence(inputs, cameras, device)
 
 
 def pixel_depth(predicted: Reconstruction, cameras: Cameras) -> Float[Tensor, "view height width"]:

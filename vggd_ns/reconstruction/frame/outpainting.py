@@ -5,7 +5,7 @@ from that axis are inpainted along its meridians. Kerbs, lanes and walls then go
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Bool, Float, Int64
@@ -16,7 +16,7 @@ from vggd_ns.geometry.projection import Projection
 from vggd_ns.reconstruction.frame.surfels import GAPLESS_SCALE, OPAQUE, from_tangents
 from vggd_ns.reconstruction.ground import ON_GROUND, find_ground
 from vggd_ns.reconstruction.inpainting import ALONG_ROWS, push_pull
-from vggd_ns.reconstruction.maps import resize, slope
+from vggd_ns.reconstruction.maps import dilate, resize, slope
 from vggd_ns.reconstruction.rgbd import MAX_DEPTH, SKY_DEPTH, RgbdFrame
 
 BACKDROP_RADIUS = 900.0
@@ -33,6 +33,10 @@ class Outpainting:
     """Metres from the car's axis within which nothing is taken to stand."""
     strides: tuple[int, int] = (4, 2)
     """Of the inpainting, along the meridians and across them."""
+    body_scale: float = 1.1
+    """Of a Gaussian behind the car's body, in cells. Narrower ones let the backdrop through, as rings in depth."""
+    overlap: int = 1
+    """Cells by which those reach in behind what the cameras saw, so that no crack opens."""
 
     def __call__(self, frame: RgbdFrame, budget: int) -> tuple[Gaussians, Gaussians]:
         """The surroundings that no camera saw, and a backdrop behind everything."""
@@ -61,7 +65,13 @@ class Outpainting:
         surroundings = _surfels(directions, (inverse_radius * sine).clamp(min=1 / MAX_DEPTH), colors)
         projection = Projection.of(surroundings.means[None], frame.cameras)
         in_view = (projection.inside & (projection.sample(frame.valid, "nearest") > 0)).any(0)
-        return surroundings[(~in_view).nonzero()[:, 0]], _backdrop(colors)
+
+        # Recorded cameras look straight at what lies behind the body, so it must be opaque. Elsewhere wide ones blur.
+        behind_body = dilate((projection.inside.any(0) & ~in_view).view_as(sine), self.overlap).flatten()
+        widening = torch.where(behind_body, self.body_scale / GAPLESS_SCALE, 1)[:, None]
+        surroundings = replace(surroundings, scales=surroundings.scales * widening)
+        wanted = behind_body | ~in_view
+        return surroundings[wanted.nonzero()[:, 0]], _backdrop(colors)
 
 
 def _cells(points: Float[Tensor, "*batch 3"], rows: int) -> Int64[Tensor, "*batch"]:
