@@ -18,7 +18,7 @@ from vggd_ns.plugin import stored
 from vggd_ns.plugin.config import VggdTrainerConfig
 from vggd_ns.plugin.launch import configure, train
 from vggd_ns.runs import claims
-from vggd_ns.runs.model_folder import read_model_config
+from vggd_ns.runs.model_folder import find_model, read_model_config
 from vggd_ns.support import devices
 from vggd_ns.support.errors import exit_on_user_error
 
@@ -86,6 +86,13 @@ def test_a_fine_tune_works_at_its_models_size_and_obeys_network_flags(tiny_run, 
     config, network = settled(*flags, f"{NETWORK}backbone.zoom", 2), read_model_config(tiny_run / "model").network
     assert config.pipeline.model.network == replace(network, backbone=replace(network.backbone, zoom=2))
     assert config.pipeline.datamanager.resolution == (16, 32)
+
+
+def test_a_config_yml_of_an_earlier_bundled_model_starts_from_todays(tiny_run, tmp_path):
+    settings = (tiny_run / "config.yml").read_text().replace("load_model: null", "load_model: bundled")
+    (tmp_path / "config.yml").write_text(settings)
+    config = settled("--load-config", tmp_path / "config.yml", "--output-dir", tmp_path / "out", "--timestamp", "new")
+    assert config.pipeline.model.network.neck == read_model_config(find_model("bundled")).network.neck
 
 
 def test_a_model_that_names_code_is_fine_tuned_only_on_trust(own_run, street, tmp_path):

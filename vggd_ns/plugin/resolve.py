@@ -132,11 +132,17 @@ def _take_network_of(config: TrainerSettings, folder: Path, given: Collection[st
     say(f"The network's settings and first weights come from {config.load_model}")
 
 
+def _is_of_an_earlier_bundled_model(config: TrainerSettings) -> bool:
+    """A stored config.yml holds the network of the model that its own release shipped."""
+    widths = read_model_config(find_model(BUNDLED)).network.neck.level_widths
+    return config.load_model == BUNDLED and tuple(config.pipeline.model.network.neck.level_widths) != widths
+
+
 def _settle_network(config: TrainerSettings, given: Collection[str]) -> None:
     start = _saved_model(config.run_folder or _resumed_run(config))
     if start is None and config.load_model:
         start = find_model(config.load_model).absolute()
-        if "load_model" in given:
+        if "load_model" in given or _is_of_an_earlier_bundled_model(config):
             _take_network_of(config, start, given)
     config.pipeline.backbone_checksum = None
     if flags.WEIGHTS not in given:
