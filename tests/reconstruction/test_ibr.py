@@ -180,6 +180,12 @@ def test_a_boxed_vehicles_window_is_closed_and_what_stands_before_it_stays():
     assert closed.disparity[0, :30].equal(disparity[0, :30]) and not closed.valid[0, 33, 70:85].any()
 
 
+def test_a_box_that_holds_one_pixel_changes_nothing():
+    frame = replace(source(camera()), boxes=[Box("van", "car", motion(4, 0, -0.5), (3, 2, 2))])
+    frame.disparity[0, 45, 80] = 1 / 3
+    assert RENDERER.vehicles(frame, shift=1).disparity.equal(frame.disparity)
+
+
 def test_vignetting_leaves_no_step_where_two_cameras_meet():
     vignette = 1 - 0.3 * torch.linspace(-1, 1, 160).expand(3, 90, 160) ** 2
     views = [source(camera(yaw=yaw), colors=0.6 * vignette) for yaw in (-15, 15)]

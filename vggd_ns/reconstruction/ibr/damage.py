@@ -16,7 +16,7 @@ class DamageMask:
     The numbers were chosen on generated streets 30 to 32, seen from 1 m higher.
     """
 
-    threshold: float = 3.5e-4
+    threshold: float = 2.8e-4
     far_parallax: float = 0.04
     """Radians for each metre of the move, on top of the true parallax, since far depths are the least known."""
     least_stretch: float = 0.02

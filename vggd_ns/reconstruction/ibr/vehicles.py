@@ -72,4 +72,4 @@ class SolidVehicles:
         closed = -dilate(-dilate(cells, radius), radius)
         surface = resize(box_blur(push_pull(closed, closed > 0)), disparity.shape)
         interior = resize(erode(closed > 0, 1), disparity.shape) > 0.5
-        return surface, inside | interior
+        return torch.where(surface > 0, surface, disparity), inside | interior  # A few stray pixels fill no cell.
