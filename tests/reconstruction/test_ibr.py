@@ -114,7 +114,7 @@ def corrected(disparity, stereo, *boards):
     photos = [Views(see(place, *others)[0][None], place) for place, *others in stereo]
     inputs = FrameInputs(WORLD, [camera()], photos[0], stereo_neighbours=photos)
     frame = replace(source(camera(), *boards), disparity=disparity[None])
-    return PlaneSweep()(frame, Evidence(inputs, camera(), frame.colors)).disparity[0]
+    return PlaneSweep()(frame, Evidence(inputs, camera(), frame.colors.device)).disparity[0]
 
 
 @pytest.mark.parametrize("factor", [0.87, 1.15])
