@@ -52,6 +52,8 @@ class LidarSurfels:
     fill_range: float = 80.0
     fill_gap: float = 2.0
     """Opaque Gaussians within that many metres of the path fill in, where no surfel lies within so many cells."""
+    fill_cells: float = 2.0
+    """Their spacing, in cells."""
     tolerance: float = 0.3
     spreads: float = 4.0
     """A ray ended at a surfel if its return is within these metres and so many of the surfel's spread along it."""
@@ -96,7 +98,7 @@ class LidarSurfels:
         samples = _thinned(returns, cell)
 
         sides = torch.maximum(self.angle * ranges, fill.scales.median(1).values / self.max_scale).clamp(min=cell)
-        extra = _thinned(torch.column_stack([fill.means, sides, torch.zeros_like(sides)]), cell)
+        extra = _thinned(torch.column_stack([fill.means, self.fill_cells * sides, torch.zeros_like(sides)]), cell)
         if len(samples):
             gaps, nearest = map(torch.from_numpy, KDTree(samples[:, :3].numpy()).query(extra[:, :3].numpy(), eps=0.2))
             extra[:, 4] = samples[nearest, 4]
