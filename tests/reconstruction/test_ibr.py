@@ -161,11 +161,8 @@ def test_what_a_wrong_depth_tears_is_flagged_and_an_unmoved_view_is_not():
     current, neighbours = replace(current, disparity=torn), [source(camera(ahead), board) for ahead in (-3, -6)]
     picture = drawn(new, [current], neighbours)
     wrong = ((picture.rgb - see(new, board)[0]).abs().amax(0) > 0.15) & ~picture.unseen
-    assert (
-        wrong.sum() > 100
-        and picture.flagged[wrong].float().mean() > 0.7
-        and picture.flagged[~wrong].float().mean() < 0.15
-    )
+    assert wrong.sum() > 100 and picture.flagged[wrong].float().mean() > 0.9
+    assert not picture.flagged[:40].any() and not picture.flagged[72:, :50].any()  # The wall, and the near road.
     assert not drawn(camera(), [current], neighbours).flagged.any()
 
 
