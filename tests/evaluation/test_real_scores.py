@@ -15,7 +15,7 @@ BINS = (0, 16, 32, 47)
 
 @pytest.mark.parametrize(
     ("size", "detail", "novel", "own_view", "absrel"),
-    [((96, 320), False, 18.19, 23.98, 0.085), ((80, 272), True, 17.74, 34.9, 0.037)],
+    [((96, 320), False, 18.19, 23.98, 0.085), ((168, 544), True, 17.74, 34.9, 0.037)],
 )
 def test_kitti_with_lidar(real_data, size, detail, novel, own_view, absrel):
     bins = open_data(real_data / "kitti", size).for_scoring()
