@@ -9,16 +9,13 @@ from typing import Any
 from torch import Tensor
 
 from vggd_ns.geometry import Cameras
-from vggd_ns.plugin.viewer.camera_lock import CameraLock
+from vggd_ns.plugin.viewer.camera_lock import FREE, CameraLock
 from vggd_ns.plugin.viewer.messages import Message
 from vggd_ns.plugin.viewer.overlays import Overlays
 from vggd_ns.plugin.viewer.photo import Photo
 from vggd_ns.plugin.viewer.sequences import View
 from vggd_ns.plugin.viewer.state import ViewerState
 from vggd_ns.support.errors import VggdError
-
-FREE = "(free)"
-"""The camera's name once the user has moved away. Choosing the same one again is then a change."""
 
 
 class CameraPanel:
