@@ -265,6 +265,7 @@ def test_a_scene_that_is_too_large_is_thinned_and_that_is_said(tmp_path, monkeyp
 
 
 def test_a_drive_plays_as_render_draws_it_whether_one_rides_or_roams(context, tmp_path):
+    """Not a real drive: that takes minutes to reconstruct, and software WebGL a minute to draw once."""
     drive = bend()
     save_page(drive, tmp_path / "drive.html")
     page = open_page(context, tmp_path / "drive.html")

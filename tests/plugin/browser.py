@@ -1,20 +1,21 @@
-"""A viewer as a real process, and its page in headless Chromium."""
+"""A viewer in this process, and its page in headless Chromium."""
 
 import io
 import os
 import re
 import shutil
-import socket
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
 from PIL import Image
+
+from vggd_ns.cli.main import main
 
 BROWSER_FLAGS = (
     "--disable-gpu --enable-unsafe-swiftshader --disable-quic --no-first-run --disable-background-networking "
@@ -22,6 +23,7 @@ BROWSER_FLAGS = (
 )
 WINDOW = {"width": 800, "height": 480}
 CANVAS = (0, 60, 480, 420)
+MAX_RES = 128
 
 
 def program(name):
@@ -37,22 +39,27 @@ def wait_for(condition, what, seconds=120):
 
 
 @contextmanager
-def serving(command, port_flag, folder):
-    """Yields the address, which must be this machine's own."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    with subprocess.Popen([program(command[0]), *map(str, [*command[1:], port_flag, port])], cwd=folder) as process:
+def serving(start):
+    """Calls `start`, which opens a viewer in this process. Yields the address, which must be this machine's own."""
+    from vggd_ns.plugin.viewer.base_panel import BasePanel
 
-        def listening():
-            assert process.poll() is None, f"{command[0]} has ended"
-            return [link.laddr for link in psutil.Process(process.pid).net_connections() if link.status == "LISTEN"]
+    with mock.patch.object(BasePanel, "_setup", autospec=True, side_effect=BasePanel._setup) as setup:
+        start()
+    _, viewer = setup.call_args.args
+    viewer.control_panel._max_res.value = MAX_RES
+    port = viewer.viser_server.get_port()
+    try:
+        links = [link.laddr for link in psutil.Process().net_connections() if link.status == "LISTEN"]
+        assert [link for link in links if link.port == port] == [("127.0.0.1", port)]
+        yield f"http://127.0.0.1:{port}", viewer
+    finally:
+        viewer.viser_server.stop()
 
-        try:
-            assert wait_for(listening, command[0], 300) == [("127.0.0.1", port)]
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.kill()
+
+def vggd_view(*arguments):
+    """The command, without its wait for Ctrl-C."""
+    with mock.patch("vggd_ns.cli.scenes.view.threading"):
+        main(["view", *map(str, arguments)])
 
 
 @contextmanager
@@ -125,10 +132,10 @@ class Page:
     def camera_is(self, name):
         wait_for(lambda: self.control("Camera").input_value() == name, f"the camera {name}")
 
-    def drag(self, across):
-        self.page.mouse.move(200, 250)
+    def drag(self, across, start=(200, 250)):
+        self.page.mouse.move(*start)
         self.page.mouse.down()
-        self.page.mouse.move(200 + across, 250, steps=3)
+        self.page.mouse.move(start[0] + across, start[1], steps=3)
         self.page.mouse.up()
 
     def picture(self, box=CANVAS):

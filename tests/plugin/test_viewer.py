@@ -5,6 +5,8 @@ import math
 import re
 import shutil
 import sys
+from contextlib import suppress
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -13,14 +15,13 @@ import torch
 from nerfstudio.cameras.cameras import Cameras as HostCameras
 from nerfstudio.cameras.cameras import CameraType
 
-from tests.plugin.browser import WINDOW, chromium, opened, serving, wait_for
+from tests.plugin.browser import WINDOW, chromium, opened, serving, vggd_view, wait_for
 from tests.runs.stored import unpack
 from tests.tiny import ns_train, open_data
-from vggd_ns import Cameras, Gaussians, Reconstructor, VggdError
+from vggd_ns import Cameras, Gaussians, Reconstructor, VggdError, open_drives
 from vggd_ns.data.config import DataConfig
 from vggd_ns.plugin.viewer import lenses
 from vggd_ns.plugin.viewer.overlays import Overlays
-from vggd_ns.plugin.viewer.panel import Panel
 from vggd_ns.plugin.viewer.photo import Photo
 from vggd_ns.plugin.viewer.sequences import open_sequences, sequences_of_bins
 from vggd_ns.plugin.viewer.standalone import open_viewer
@@ -34,9 +35,10 @@ def launched():
 
 
 def test_vggd_view_shows_a_real_drive(launched, real_data, tmp_path):
-    command = ["vggd", "view", "--data", real_data / "pandaset", "--no-detail", "--frame", 1]
-    with serving(command, "--port", tmp_path) as address, opened(launched, address) as page:
+    view = partial(vggd_view, "--data", real_data / "pandaset", "--no-detail", "--frames", "1:3", "--output", tmp_path)
+    with serving(view) as (address, _), opened(launched, address) as page:
         page.shows("Gaussians, fitted to LiDAR")
+        assert "_frame001:" in page.text() and page.control("Frame").input_value() == "1"
         page.shows("an input view")
         assert not re.search("Pause Training|Train Speed|Train Cams|Export", page.text())
         wait_for(lambda: page.picture().std() > 20, "the street")
@@ -70,13 +72,25 @@ def test_vggd_view_shows_a_real_drive(launched, real_data, tmp_path):
         wait_for(lambda: page.picture(above_panel).mean() > 60, "the scene in a narrow window")
 
 
+def ns_viewer(*arguments):
+    """The command, up to its wait for Ctrl-C."""
+    from nerfstudio.scripts.viewer import run_viewer
+
+    with mock.patch.object(sys, "argv", ["ns-viewer", *map(str, arguments)]), mock.patch.object(run_viewer, "time"):
+        run_viewer.time.sleep.side_effect = InterruptedError
+        with suppress(InterruptedError):
+            run_viewer.entrypoint()
+
+
 def test_ns_viewer_opens_a_run_of_the_first_release(launched, tiny_dino, tmp_path, monkeypatch):
     stored = unpack(tmp_path / "a {folder} <b>", tiny_dino, monkeypatch)
     run = stored / "run"
     open_data(stored / "street").splits["train"].frames_of(0)[1].shots[0].path.write_bytes(b"damaged")
     data = set((stored / "street").rglob("*"))
-    command = ["ns-viewer", "--load-config", run / "config.yml"]
-    with serving(command, "--viewer.websocket-port", tmp_path) as address, opened(launched, address) as page:
+    with (
+        serving(partial(ns_viewer, "--load-config", run / "config.yml")) as (address, _),
+        opened(launched, address) as page,
+    ):
         page.shows("with detail")
         assert "street-1_bin000" in page.text() and not re.search("Pause Training|Train Speed", page.text())
         page.choose("Camera", "CAM_BACK-end")
@@ -125,6 +139,25 @@ def test_ns_viewer_opens_a_run_of_the_first_release(launched, tiny_dino, tmp_pat
     assert set((stored / "street").rglob("*")) == data
 
 
+def test_a_training_run_is_shown_without_detail_and_followed(launched, street, tiny_dino, tmp_path):
+    train = partial(ns_train, street, tiny_dino, tmp_path, 2, "--vis", "viewer", "--pipeline.eval-bins", 0)
+    with serving(train) as (address, viewer), opened(launched, address) as page:
+        assert not viewer.pause_train.visible
+        before = page.psnr()
+        page.shows("Gaussians, fitted to LiDAR\n")
+
+        # What the trainer does around a step, with a larger change than a few real steps would make.
+        with viewer.train_lock, torch.no_grad():
+            for weight in viewer.pipeline.model.network.parameters():
+                weight += 0.3 * weight.requires_grad * torch.randn(weight.shape, generator=torch.manual_seed(0))
+        viewer.trainer.training_state = "training"
+        with mock.patch.object(ViewerState, "describe", return_value="another count"):  # This network's is constant.
+            viewer.pipeline.model.forget_scene()
+            viewer.update_scene(10**9, num_rays_per_batch=1000)
+            page.shows("another count")
+        wait_for(lambda: page.psnr() != before, "the score to follow")
+
+
 @pytest.fixture(scope="module")
 def served(tiny_run, street, tmp_path_factory):
     """`vggd view` in this process, on a drive with one unreadable photo. Yields its address and output folder."""
@@ -134,12 +167,8 @@ def served(tiny_run, street, tmp_path_factory):
     frame.shots[frame.names.index("CAM_BACK")].path.write_bytes(b"damaged")
     state = ViewerState(Reconstructor.load(tiny_run), sequences, DisplayOptions(detail=False))
     state.select(first, 8)
-    with mock.patch.object(Panel, "_setup", autospec=True, side_effect=Panel._setup) as setup:
-        address = open_viewer(state, folder / "exports", "127.0.0.1", None)
-    _, viewer = setup.call_args.args
-    viewer.control_panel._max_res.value = 128
-    yield address, folder / "exports"
-    viewer.viser_server.stop()
+    with serving(partial(open_viewer, state, folder / "exports", "127.0.0.1", None)) as (address, _):
+        yield address, folder / "exports"
 
 
 @pytest.fixture(scope="module")
@@ -161,9 +190,9 @@ def test_a_camera_is_kept_over_the_last_frame_and_a_second_browser(launched, ser
     page.enter("Frame", 8)
     page.camera_is("CAM_BACK-next")
 
-    # Software WebGL on a busy machine can miss a drag, or take it before the camera has arrived.
     page.settled()
-    wait_for(lambda: page.drag(60) or page.control("Camera").input_value() == "(free)", "a drag to free the camera")
+    page.drag(60)
+    page.camera_is("(free)")
     roamed = page.settled()
     with opened(launched, served[0]) as second:
         second.shows("an input view")
@@ -235,28 +264,6 @@ def test_ns_viewer_serves_every_address_only_on_purpose(tiny_run, flags, expecte
     assert start.call_args.args[0].viewer.websocket_host == expected
 
 
-def test_a_training_run_is_shown_without_detail_and_followed(launched, street, tiny_dino, tmp_path):
-    with mock.patch.object(Panel, "_setup", autospec=True, side_effect=Panel._setup) as setup:
-        ns_train(street, tiny_dino, tmp_path, 2, "--vis", "viewer", "--pipeline.eval-bins", 0)
-    _, viewer = setup.call_args.args
-    assert viewer.config.websocket_host == "127.0.0.1" and not viewer.pause_train.visible
-    with opened(launched, f"http://127.0.0.1:{viewer.viser_server.get_port()}") as page:
-        before = page.psnr()
-        page.shows("Gaussians, fitted to LiDAR\n")
-
-        # What the trainer does around a step, with a larger change than a few real steps would make.
-        with viewer.train_lock, torch.no_grad():
-            for weight in viewer.pipeline.model.network.parameters():
-                weight += 0.3 * weight.requires_grad * torch.randn(weight.shape, generator=torch.manual_seed(0))
-        viewer.trainer.training_state = "training"
-        with mock.patch.object(ViewerState, "describe", return_value="another count"):  # This network's is constant.
-            viewer.pipeline.model.forget_scene()
-            viewer.update_scene(10**9, num_rays_per_batch=1000)
-            page.shows("another count")
-        wait_for(lambda: page.psnr() != before, "the score to follow")
-    viewer.viser_server.stop()
-
-
 @pytest.mark.filterwarnings("ignore:Using a non-tuple")
 @pytest.mark.parametrize("kind", [CameraType.FISHEYE, CameraType.EQUIRECTANGULAR])
 def test_a_wide_lens_shows_each_direction_where_nerfstudios_rays_point(kind):
@@ -311,3 +318,11 @@ def test_one_frame_is_a_sequence_and_a_frame_past_the_end_is_refused(real_data):
     assert first is sequence and sequence.length == 1 and len(sequence.sample_at(0).views()) == 6
     with pytest.raises(VggdError, match="frames 0 to 0"):
         open_sequences(data, None, 1)
+
+
+def test_a_part_of_a_drive_keeps_its_frames_numbers(street):
+    (sequence,), first = open_sequences(DataConfig(street), "street-0", 5, slice(4, 7))
+    assert first is sequence and sequence.length == 3 and sequence.name_at(first.position_of(5)) == "street-0_frame005"
+    assert sequence.sample_at(1).context.time == open_drives(street)["street-0"][5].time
+    with pytest.raises(VggdError, match="frames 4 to 6"):
+        open_sequences(DataConfig(street), "street-0", 0, slice(4, 7))

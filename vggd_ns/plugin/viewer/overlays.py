@@ -12,13 +12,12 @@ import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor
 
-from vggd_ns.data.records import Box
 from vggd_ns.geometry.rotations import invert, matrix_to_quaternion, transformed_points
 from vggd_ns.pictures.sheets import color_depth, to_pixels
 from vggd_ns.plugin.viewer.camera_lock import UNITS, field_of_view
 from vggd_ns.plugin.viewer.state import ViewerState
 
-_FRUSTUM, _LINE = 0.1, 0.03
+_FRUSTUM, LINE = 0.1, 0.03
 """Sizes in metres."""
 _POINT = 0.0007
 """A LiDAR point's size for each metre of its range, which makes it about two pixels from the rig."""
@@ -29,14 +28,13 @@ _INPUT, _NOVEL = (255, 211, 105), (80, 170, 255)
 _CATEGORIES = np.array([(255, 90, 90), (90, 255, 120), (255, 160, 40), (240, 110, 255), (60, 240, 240)], np.uint8)
 
 
-def _edges(box: Box) -> Float[Tensor, "point 3"]:
-    """Points along its twelve edges, in the world. nerfstudio's viser has no lines."""
+def box_edges(size: tuple[float, float, float], box_to_world: Float[Tensor, "4 4"]) -> Float[Tensor, "point 3"]:
+    """Points along the twelve edges. nerfstudio's viser has no lines."""
     corners = torch.tensor(list(itertools.product((-0.5, 0.5), repeat=3))).double()
-    size = torch.tensor(box.size).double()
-    steps = torch.linspace(0, 1, min(math.ceil(max(box.size) / _LINE), 200) + 1).double()[:, None]
+    steps = torch.linspace(0, 1, min(math.ceil(max(size) / LINE), 200) + 1).double()[:, None]
     pairs = (pair for pair in itertools.combinations(corners, 2) if (pair[0] != pair[1]).sum() == 1)
-    local = torch.cat([torch.lerp(first, second, steps) for first, second in pairs]) * size
-    return transformed_points(box.box_to_world.double(), local)
+    local = torch.cat([torch.lerp(first, second, steps) for first, second in pairs]) * torch.tensor(size).double()
+    return transformed_points(box_to_world.double(), local)
 
 
 class Overlays:
@@ -84,10 +82,10 @@ class Overlays:
 
     def draw_boxes(self) -> None:
         if boxes := self._state.sample.context.boxes:
-            edges = [_edges(box) for box in boxes]
+            edges = [box_edges(box.size, box.box_to_world) for box in boxes]
             colors = _CATEGORIES[[zlib.crc32(box.category.encode()) % len(_CATEGORIES) for box in boxes]]
             points = self._in_rig_frame(torch.cat(edges))
-            self._add_points("boxes", points, colors.repeat([len(edge) for edge in edges], axis=0), _LINE)
+            self._add_points("boxes", points, colors.repeat([len(edge) for edge in edges], axis=0), LINE)
 
     def _in_rig_frame(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "point 3"]:
         world_to_rig = invert(self._state.scene().rig.rig_to_world).to(points)

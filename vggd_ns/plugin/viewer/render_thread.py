@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.viewer.render_state_machine import RenderStateMachine
 from nerfstudio.viewer.utils import CameraState, get_camera
@@ -12,6 +14,7 @@ from nerfstudio.viewer_legacy.server.viewer_utils import IOChangeException
 from torch import Tensor
 
 from vggd_ns.geometry import Cameras
+from vggd_ns.geometry.rotations import rigid
 from vggd_ns.plugin.viewer.camera_lock import UNITS
 from vggd_ns.plugin.viewer.lenses import pinhole
 
@@ -21,19 +24,16 @@ OUTPUTS = ["rgb", "accumulation", "depth"]
 
 class RenderThread(RenderStateMachine):
     def __init__(
-        self,
-        viewer: Any,
-        client: Any,
-        lock: AbstractContextManager,
-        postprocess: Callable[[Tensor, Cameras], Tensor],
-        report: Callable[[Exception], None],
+        self, viewer: Any, client: Any, lock: AbstractContextManager, report: Callable[[Exception], None]
     ) -> None:
         """`lock` is held over a render and its `postprocess`. `report` is given the error of a render that failed."""
         super().__init__(viewer, UNITS, client)
         self.target_fps = 15  # Its 30 would make a moving picture's resolution too low on a CPU.
         self._lock = lock
-        self._postprocess = postprocess
         self._report = report
+        self.browser_to_scene: Callable[[], Tensor] = lambda: torch.eye(4, dtype=torch.float64)
+        """Where the browser's coordinates lie in the scene."""
+        self.postprocess: Callable[[Tensor, Cameras], Tensor] = lambda rgb, _: rgb
 
     def replace_stock_thread(self) -> None:
         stock = self.viewer.render_statemachines[self.client.client_id]
@@ -49,11 +49,13 @@ class RenderThread(RenderStateMachine):
     def _render_img(self, camera_state: CameraState) -> dict[str, Any]:
         with self._lock:
             try:
+                pose = self.browser_to_scene() @ rigid(camera_state.c2w[:, :3], camera_state.c2w[:, 3])
+                camera_state = replace(camera_state, c2w=pose[:3])
                 outputs = super()._render_img(camera_state)
                 if camera_state.camera_type == CameraType.PERSPECTIVE:
                     height, width, _ = outputs["rgb"].shape
                     camera = pinhole(get_camera(camera_state, height, width))
-                    outputs["rgb"] = self._postprocess(outputs["rgb"], camera)
+                    outputs["rgb"] = self.postprocess(outputs["rgb"], camera)
             except Exception as error:
                 self._fail(error)
                 raise IOChangeException from None  # The loop goes on to the next frame.

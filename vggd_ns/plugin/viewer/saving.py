@@ -2,58 +2,31 @@
 
 import itertools
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vggd_ns.plugin.viewer.messages import Message
-from vggd_ns.plugin.viewer.state import ViewerState
-from vggd_ns.support.errors import VggdError
-from vggd_ns.support.files import safe_name
+
+
+def free_path(folder: Path, stem: str, suffix: str) -> Path:
+    paths = (folder.absolute() / f"{stem}-{number}.{suffix}" for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())
 
 
 class SaveButtons:
-    def __init__(
-        self,
-        viewer: Any,
-        state: ViewerState,
-        folder: Path,
-        paused: Callable[[], AbstractContextManager],
-        order: float,
-    ) -> None:
-        self._controls = viewer.control_panel
-        self._state = state
-        self._folder = folder
-        self._paused = paused
+    def __init__(self, gui: Any, savers: Mapping[str, Callable[[], Path]], order: float) -> None:
+        """Each of `savers` gets a button, and returns the file that it wrote."""
         self._saving = threading.Lock()
-        gui = viewer.viser_server.gui
-        for suffix in ("ply", "spz", "html"):
-            gui.add_button(f"Save {suffix.upper()}", order=order).on_click(partial(self._on_click, suffix))
+        for name, save in savers.items():
+            gui.add_button(f"Save {name}", order=order).on_click(partial(self._on_click, save))
         self._message = Message(gui, order + 0.5)
 
-    def _on_click(self, suffix: str, _: Any) -> None:
+    def _on_click(self, save: Callable[[], Path], _: Any) -> None:
         with self._saving:
             self._message.say("Saving")
             try:
-                self._message.say(f"Saved {self._save(suffix)}")
+                self._message.say(f"Saved {save()}")
             except Exception as error:
                 self._message.report(error)
-
-    def _save(self, suffix: str) -> Path:
-        """What is on screen, under a name that is still free."""
-        with self._paused():
-            sample, scene, part = self._state.sample, self._state.scene(), self._state.options.part
-        gaussians = scene.gaussians.seen_by(scene.cameras, sample.context.names)
-        if self._controls.crop_viewport:
-            gaussians = gaussians[self._controls.crop_obb.within(gaussians.means)]
-            if not len(gaussians):
-                raise VggdError("The crop box holds no Gaussians. Move or enlarge it.")
-        if suffix == "spz":
-            gaussians = gaussians.in_viewer_axes()
-        stem = f"{safe_name(sample.name)}-{part}"
-        paths = (self._folder.absolute() / f"{stem}-{number}.{suffix}" for number in itertools.count(1))
-        path = next(path for path in paths if not path.exists())
-        gaussians.save(path, title=sample.name)
-        return path

@@ -79,10 +79,16 @@ class FrameSequence:
     length: int
     name_at: Callable[[int], str]
     sample_at: Callable[[int], Sample]
+    start: int = 0
+    """Of a part of a drive: its first frame's number in the whole."""
 
     @property
     def scene(self) -> str:
         return self.segment.name
+
+    def position_of(self, frame: int | None) -> int:
+        """By its number in the whole drive. By default the first."""
+        return 0 if frame is None else frame - self.start
 
 
 def _sequence_of_bins(name: str, split: Split, segment: DriveSegment, numbers: list[int]) -> FrameSequence:
@@ -110,7 +116,7 @@ def sequences_of_bins(dataset: Dataset) -> list[FrameSequence]:
 
 
 def _frame_name(drive: Drive, position: int) -> str:
-    return f"{drive.name}_frame{position:03d}"
+    return f"{drive.name}_frame{drive.start + position:03d}"
 
 
 def _frame_sample(drive: Drive, position: int) -> Sample:
@@ -120,16 +126,25 @@ def _frame_sample(drive: Drive, position: int) -> Sample:
 
 
 def _sequence_of_frames(drive: Drive) -> FrameSequence:
-    return FrameSequence(UNSPLIT, drive.segment, len(drive), partial(_frame_name, drive), partial(_frame_sample, drive))
+    name_at, sample_at = partial(_frame_name, drive), partial(_frame_sample, drive)
+    return FrameSequence(UNSPLIT, drive.segment, len(drive), name_at, sample_at, drive.start)
 
 
-def open_sequences(config: DataConfig, scene: str | None, position: int) -> tuple[list[FrameSequence], FrameSequence]:
-    """Every scene of any data, and the one to open at. A layout that has no whole drives gives its bins."""
+def open_sequences(
+    config: DataConfig, scene: str | None, frame: int | None, part: slice | None = None
+) -> tuple[list[FrameSequence], FrameSequence]:
+    """Every scene of any data, or a `part` of one, and the one to open at, whose `frame` is checked.
+
+    A layout that has no whole drives gives its bins.
+    """
     source = open_source(config)
     if source.drives or not (source.train.bin_names or source.val.bin_names):
         drives = Drives(config)
-        sequences = [_sequence_of_frames(drive) for drive in drives.values()]
         scene = drives.choose(scene).name
+        shown = drives.values() if part is None else [drives[scene].part(part)]
+        sequences = [_sequence_of_frames(drive) for drive in shown]
+    elif part is not None:
+        raise VggdError(f"{source.folder} holds bins and no whole drives. Leave out --frames.")
     else:
         sequences = sequences_of_bins(Dataset(config, benchmark=False))
     for note in source.frame_notes:
@@ -138,7 +153,11 @@ def open_sequences(config: DataConfig, scene: str | None, position: int) -> tupl
     if first is None:
         names = [sequence.scene for sequence in sequences]
         raise VggdError(f"{source.folder} has no scene {scene!r}. {suggest(str(scene), names)}")
+    position = first.position_of(frame)
     if not 0 <= position < first.length:
-        raise VggdError(f"{first.scene} has the frames 0 to {first.length - 1}. Give one as --frame.")
+        holder = first.scene if part is None else "--frames"
+        raise VggdError(
+            f"{holder} has the frames {first.start} to {first.start + first.length - 1}. Give one as --frame."
+        )
     first.sample_at(position).context.check()
     return sequences, first

@@ -1,4 +1,4 @@
-"""nerfstudio's viewer with no training run behind it."""
+"""nerfstudio's viewer with no training run behind it. It is served from threads of its own."""
 
 import threading
 from pathlib import Path
@@ -11,12 +11,17 @@ from nerfstudio.viewer.viewer import Viewer
 
 from vggd_ns.plugin.model import VggdModel, VggdModelConfig
 from vggd_ns.plugin.viewer import stock_controls
+from vggd_ns.plugin.viewer.drive.model import DriveModel
+from vggd_ns.plugin.viewer.drive.state import DriveState
 from vggd_ns.plugin.viewer.state import ViewerState
 
 
-def open_viewer(state: ViewerState, exports: Path, host: str, port: int | None) -> str:
-    """Serve it from threads of its own, and return its address."""
-    model = VggdModel(VggdModelConfig(), state, exports)
+def open_viewer(state: ViewerState | DriveState, exports: Path, host: str, port: int | None) -> str:
+    """Returns its address."""
+    if isinstance(state, DriveState):
+        model = DriveModel(state, exports)
+    else:
+        model = VggdModel(VggdModelConfig(), state, exports)
     pipeline: Any = SimpleNamespace(model=model, datamanager=SimpleNamespace(includes_time=False))
     # Its render thread keeps its speed in the writer's buffer.
     writer.setup_local_writer(LoggingConfig(local_writer=LocalWriterConfig(enable=False)), max_iter=1)

@@ -41,6 +41,10 @@ def adapt_controls(viewer: Any) -> None:
     controls.update_control_panel()
 
 
+def disable_crop(viewer: Any) -> None:
+    viewer.control_panel._crop_viewport.set_disabled(True)
+
+
 def keep_framing_in_keyframes(viewer: Any, field_of_view: float) -> None:
     """Default FOV starts at `field_of_view`, in radians. A keyframe that is added with another overrides it."""
     inputs = _handles(viewer.viser_server.gui, "_gui_input_handle_from_")
