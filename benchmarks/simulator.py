@@ -9,7 +9,7 @@ kept in WORK, where a later run finds them. `tick` wants an idle machine.
 import argparse
 import statistics
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -24,20 +24,21 @@ from vggd_ns.data.frames import Frame
 from vggd_ns.data.sources.own.rig import Mountings
 from vggd_ns.geometry.paths import motion
 from vggd_ns.geometry.projection import Projection
-from vggd_ns.geometry.rotations import invert
+from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.metrics.scores import psnr
 from vggd_ns.reconstruction.drive.planning import held_out_frames
 from vggd_ns.reconstruction.lidar.sweeps import RecordedRays
 from vggd_ns.reconstruction.maps import dilate
+from vggd_ns.reconstruction.motion import in_box
 from vggd_ns.simulation.boxes import box_depth
 from vggd_ns.simulation.lidar.tracing import RayTracer
 from vggd_ns.support.devices import choose_device
 from vggd_ns.synthetic import TrafficStreet
 
-MEASURES = ("held_out", "stereo", "standing", "lidar", "streets", "tick")
+MEASURES = ("held_out", "stereo", "standing", "lidar", "lane_change", "removal", "tick")
 _LANE = 3.5
-_CLEARANCE = 4.5
-"""Metres. A lane change is scored where no car's middle is this near to the moved car's."""
+_BODY = torch.cartesian_prod(torch.linspace(-1, 3.6, 6), torch.linspace(-0.9, 0.9, 3), torch.tensor([0.7])).double()
+"""Points of the car. A lane change is not scored where it would put one into another car."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,13 @@ class Benchmark:
             )
             print(f"LiDAR through {name}: median {100 * np.median(errors):.1f} cm, {(errors > 1).mean():.1%} over 1 m")
 
-    def streets(self) -> None:
+    def lane_change(self) -> None:
+        self._on_streets(_lane_change)
+
+    def removal(self) -> None:
+        self._on_streets(_removal)
+
+    def _on_streets(self, measure: Callable[[TrafficStreet, Made], dict[str, float]]) -> None:
         """Against the truth, at the held-out frames' times."""
         rows = []
         for seed in self.seeds:
@@ -146,7 +153,7 @@ class Benchmark:
             folder = self.work / street.name
             drive = open_drives(folder, find_masks=False)[street.name] if folder.exists() else street.write(folder)
             made = self.made(street.name, drive)
-            rows.append(_lane_change(street, made) | _removal(street, made))
+            rows.append(measure(street, made))
             print(street.name, ", ".join(f"{name} {value:.2f}" for name, value in rows[-1].items()), flush=True)
         for name in dict.fromkeys(name for row in rows for name in row):
             values = [row[name] for row in rows if name in row]
@@ -172,7 +179,7 @@ def _lane_change(street: TrafficStreet, made: Made) -> dict[str, float]:
     simulators, scores = made.both_ways(synchronous=True), {}
     for frame in made.held_out:
         pose = street.pose(frame.time) @ motion(left=_LANE)
-        if all((box.box_to_world - pose)[:3, 3].norm() > _CLEARANCE for box in street.boxes(frame.time)):
+        if not any(in_box(transformed_points(pose, _BODY), box).any() for box in street.boxes(frame.time)):
             seen = {name: simulator.observe(frame.time, pose) for name, simulator in simulators.items()}
             truth = street.truth(Cameras.cat(seen["photos"].cameras), frame.time).rgb
             for name, found in seen.items():
