@@ -55,7 +55,9 @@ class Wedge:
     def crossings(self, near: float, far: float) -> Iterator[tuple[int, kernels.Crossings]]:
         grid = kernels.grid_of(self.rays)
         for number, target, pose in self.targets:
-            yield number, kernels.crossings(*target.arrays, pose, self.rays, grid, float(near), float(far))
+            means, quats, scales, opacities = target.arrays
+            found = kernels.crossings(means, quats, scales, opacities, pose, self.rays, grid, float(near), float(far))
+            yield number, found
 
 
 def for_each_wedge(
