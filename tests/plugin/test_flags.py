@@ -88,11 +88,13 @@ def test_a_fine_tune_works_at_its_models_size_and_obeys_network_flags(tiny_run, 
     assert config.pipeline.datamanager.resolution == (16, 32)
 
 
-def test_a_config_yml_of_an_earlier_bundled_model_starts_from_todays(tiny_run, tmp_path):
+def test_a_config_yml_of_an_earlier_bundled_model_starts_from_todays(tiny_run, street, tmp_path):
     settings = (tiny_run / "config.yml").read_text().replace("load_model: null", "load_model: bundled")
     (tmp_path / "config.yml").write_text(settings)
-    config = settled("--load-config", tmp_path / "config.yml", "--output-dir", tmp_path / "out", "--timestamp", "new")
-    assert config.pipeline.model.network.neck == read_model_config(find_model("bundled")).network.neck
+    flags = ("--data", street, "--output-dir", tmp_path / "out", "--max-num-iterations", 1, "--pipeline.eval-bins", 0)
+    ns("train", "vggd-lite", "--load-config", tmp_path / "config.yml", *flags)
+    (model,) = tmp_path.glob("out/*/*/*/model")
+    assert read_model_config(model).network.neck == read_model_config(find_model("bundled")).network.neck
 
 
 def test_a_model_that_names_code_is_fine_tuned_only_on_trust(own_run, street, tmp_path):
