@@ -56,7 +56,9 @@ def streets(reconstructor: Reconstructor, seeds: tuple[int, ...], heights: tuple
 def lidar(reconstructor: Reconstructor, data: Path) -> None:
     for drive in open_drives(data).values():
         errors = []
-        for frame in (frame for frame in drive if frame.points is not None):
+        for frame in drive:
+            if frame.points is None:
+                continue
             gaussians, views = reconstructor(frame, lidar=False), frame.read((224, 400))
             depth = render(gaussians, views.cameras).depth.cpu()
             errors += (depth_errors(depth, visible_returns(frame.points, views.cameras)[0], views.valid()) or ())[:1]
