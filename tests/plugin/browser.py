@@ -24,6 +24,16 @@ BROWSER_FLAGS = (
 WINDOW = {"width": 800, "height": 480}
 CANVAS = (0, 60, 480, 420)
 MAX_RES = 128
+# viser draws all the time, which without a GPU takes the cores that the viewer needs. Here it draws only for a picture.
+_FEWER_FRAMES = """
+    window.requestAnimationFrame = (draw) => setTimeout(() => draw(performance.now()), 100);
+    for (const name of ["clear", "drawArrays", "drawElements", "drawElementsInstanced"]) {
+        const draw = WebGL2RenderingContext.prototype[name];
+        WebGL2RenderingContext.prototype[name] = function (...values) {
+            if (window.isDrawing) draw.apply(this, values);
+        };
+    }
+"""
 
 
 def program(name):
@@ -84,8 +94,7 @@ def opened(launched, address):
     page = launched.new_page(viewport=WINDOW)
     page.set_default_timeout(120_000)
     page.route(lambda url: not url.startswith(address), lambda route: route.abort())
-    # Without a GPU, sixty frames a second would take the cores that the viewer needs.
-    page.add_init_script("window.requestAnimationFrame = (draw) => setTimeout(() => draw(performance.now()), 100)")
+    page.add_init_script(_FEWER_FRAMES)
     page.goto(address)
     try:
         yield Page(page)
@@ -140,7 +149,9 @@ class Page:
 
     def picture(self, box=CANVAS):
         """Coarse, since the viewer draws at a low resolution before a high one."""
+        self.page.evaluate("window.isDrawing = true; new Promise(requestAnimationFrame)")
         shot = Image.open(io.BytesIO(self.page.screenshot())).convert("RGB")
+        self.page.evaluate("window.isDrawing = false")
         return np.array(shot.crop(box).reduce(12), float)
 
     def settled(self):
