@@ -12,6 +12,7 @@ import torch
 from tests.scenes import decibels
 from tests.simulation.scenes import GREY, RED, START, WALL, WORLD, car_pose, street
 from vggd_ns import Actor, Cameras, DriveScene, Gaussians, VggdError, render
+from vggd_ns.geometry.rotations import quaternion_to_matrix
 from vggd_ns.reconstruction.drive.node import Node
 
 STORED = Path(__file__).with_name("format_1.vggd")
@@ -98,18 +99,25 @@ def test_an_exact_file_gives_the_same_pictures(tmp_path):
     assert [(box.track, box.size) for box in loaded.boxes(START)] == [(b.track, b.size) for b in scene.boxes(START)]
 
 
+def covariances(gaussians):
+    axes = quaternion_to_matrix(gaussians.quats) * gaussians.scales[:, None]
+    return axes @ axes.mT
+
+
 def test_a_quantised_actor_keeps_each_gaussian_to_a_share_of_its_size(tmp_path):
     random = torch.Generator().manual_seed(0)
     numbers, scales = torch.arange(500), (torch.rand(500, 1, generator=random) * 8 - 6).exp().expand(500, 3)
     means = torch.randn(500, 3, generator=random) * 300 * scales
+    sides = scales * torch.tensor([3, 1, 0.1])[torch.rand(500, 3, generator=random).argsort(1)]
     colors = torch.stack([numbers // 25 / 10, numbers % 25 / 10, torch.zeros(500)], dim=1)
-    gaussians = Gaussians(means, torch.randn(500, 4, generator=random), scales, torch.full((500,), 0.6), colors)
+    gaussians = Gaussians(means, torch.randn(500, 4, generator=random), sides, torch.full((500,), 0.6), colors)
     street().actors["parked"].with_node(Node(gaussians, numbers % 3 == 0, torch.zeros(500))).save(tmp_path / "a.vggd")
     loaded = Actor.load(tmp_path / "a.vggd")
     back = (10 * loaded.gaussians.colors[:, :2]).round().long() @ torch.tensor([25, 1])
     assert sorted(back.tolist()) == numbers.tolist() and loaded.guessed.equal(back % 3 == 0)
     assert ((loaded.gaussians.means - means[back]).abs() <= scales[back] / 7.9).all()
-    assert (loaded.gaussians.scales / scales[back]).log().abs().max() < 0.07
+    expected, found = (covariances(part) for part in (gaussians[back], loaded.gaussians))
+    assert ((found - expected).norm(dim=(1, 2)) < 0.16 * expected.norm(dim=(1, 2))).all()
 
 
 def test_a_file_of_the_first_format_draws_as_it_did():

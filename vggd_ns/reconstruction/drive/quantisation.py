@@ -6,12 +6,12 @@ differs little from the one before.
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from jaxtyping import Float, Int64, UInt8
+from jaxtyping import Float, UInt8
 from torch import Tensor
 
 from vggd_ns.geometry import Gaussians
 from vggd_ns.geometry.morton import morton_order
+from vggd_ns.geometry.rotations import matrix_to_quaternion, quaternion_to_matrix
 from vggd_ns.reconstruction.drive.node import Node
 
 COLUMNS = 16
@@ -22,11 +22,12 @@ _POSITION_STEP = 0.25
 _SCALE_STEP = 0.125
 _MAX_ASPECT = 200.0
 """A thinner Gaussian looks no different."""
-_QUATERNION_STEPS = 48
+_QUATERNION_STEPS = 56
 _OPACITY_STEPS = 32
-_COLOR_STEPS = 96
+_COLOR_STEPS = 80
 _INTENSITY_STEPS = 15
 _RGB_TO_YCOCG = torch.tensor([[0.25, 0.5, 0.25], [0.5, 0, -0.5], [-0.25, 0.5, -0.25]])
+_HALF_TURNS = torch.tensor([[1.0, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
 _DELTA_CODED = [0, 1, 2, 3, 12, 13, 14, 15]
 """The columns of level, position, colour and intensity."""
 
@@ -36,15 +37,15 @@ def encoded(node: Node, position_step: float = _POSITION_STEP) -> UInt8[np.ndarr
     node = node.to("cpu")
     means, quats, scales, opacities, colors = node.gaussians.tensors
     scales = torch.maximum(scales.abs(), scales.abs().amax(1, keepdim=True) / _MAX_ASPECT).clamp(min=1e-6)
-    levels = (position_step * scales.median(1, keepdim=True).values).log2().floor().clamp(min=_FINEST_LEVEL)
+    scales, quats = _canonical(scales, quats)
+    levels = (position_step * scales[:, 1:2]).log2().floor().clamp(min=_FINEST_LEVEL)
     cells = (means.double() / levels.exp2()).round()
-    largest, others = _smallest_three(quats)
     columns = [
         levels,
         cells,
         scales.log() / _SCALE_STEP - (levels * np.log(2) / _SCALE_STEP).round(),
-        largest + 4 * node.guessed[:, None],
-        others * _QUATERNION_STEPS,
+        node.guessed[:, None].float(),
+        quats[:, 1:] * _QUATERNION_STEPS,
         (opacities[:, None].sqrt() * _OPACITY_STEPS).floor().clamp(max=_OPACITY_STEPS - 1),
         colors @ _RGB_TO_YCOCG.T * _COLOR_STEPS,
         node.intensity[:, None] * _INTENSITY_STEPS,
@@ -60,27 +61,24 @@ def decoded(planes: UInt8[np.ndarray, "byte column gaussian"], origin: Float[Ten
     zigzag = torch.from_numpy(np.ascontiguousarray(planes.T).view("<u4")[..., 0].astype(np.int64))
     table = (zigzag >> 1) ^ -(zigzag & 1)
     table[:, _DELTA_CODED] = table[:, _DELTA_CODED].cumsum(0)
-    levels, cells, scales, flags, others, opacities, colors, intensity = table.split([1, 3, 3, 1, 3, 1, 3, 1], 1)
+    levels, cells, scales, guessed, turns, opacities, colors, intensity = table.split([1, 3, 3, 1, 3, 1, 3, 1], 1)
+    vectors = turns / _QUATERNION_STEPS
     gaussians = Gaussians(
         (cells * levels.double().exp2()).float(),
-        _whole_quaternions(flags % 4, others / _QUATERNION_STEPS),
+        torch.cat([(1 - vectors.square().sum(1, keepdim=True)).relu().sqrt(), vectors], dim=1),
         ((scales + (levels.float() * np.log(2) / _SCALE_STEP).round()) * _SCALE_STEP).exp(),
         ((opacities[:, 0] + 0.5) / _OPACITY_STEPS).square(),
         (colors / _COLOR_STEPS @ _RGB_TO_YCOCG.inverse().T).relu(),
         origin,
     )
-    return Node(gaussians, flags[:, 0] >= 4, intensity[:, 0] / _INTENSITY_STEPS)
+    return Node(gaussians, guessed[:, 0] > 0, intensity[:, 0] / _INTENSITY_STEPS)
 
 
-def _smallest_three(
-    quats: Float[Tensor, "gaussian 4"],
-) -> tuple[Int64[Tensor, "gaussian 1"], Float[Tensor, "gaussian 3"]]:
-    """Which component is largest, and the three after it in turn, with the sign that makes it positive."""
-    largest = quats.abs().argmax(1, keepdim=True)
-    rolled = F.normalize(quats, dim=1).gather(1, (largest + torch.arange(4)) % 4)
-    return largest, rolled[:, 1:] * rolled[:, :1].sign()
-
-
-def _whole_quaternions(largest: Int64[Tensor, "gaussian 1"], others: Float[Tensor, "gaussian 3"]) -> Tensor:
-    rolled = torch.cat([(1 - others.square().sum(1, keepdim=True)).relu().sqrt(), others], dim=1)
-    return rolled.gather(1, (torch.arange(4) - largest) % 4)
+def _canonical(scales: Float[Tensor, "gaussian 3"], quats: Float[Tensor, "gaussian 4"]) -> tuple[Tensor, Tensor]:
+    """Of the 24 ways to write one ellipsoid: with falling scales and the least rotation, so that w is 0.5 or more."""
+    scales, order = scales.sort(dim=1, descending=True, stable=True)
+    axes = quaternion_to_matrix(quats).gather(2, order[:, None].expand(-1, 3, -1))
+    axes[..., 2] = torch.linalg.cross(axes[..., 0], axes[..., 1])
+    signs = _HALF_TURNS[(axes.diagonal(dim1=1, dim2=2) @ _HALF_TURNS.T).argmax(1)]
+    quats = matrix_to_quaternion(axes * signs[:, None])
+    return scales, quats * quats[:, :1].sign()
