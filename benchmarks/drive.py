@@ -28,14 +28,14 @@ from vggd_ns.export.handoff import training_commands, write_drive
 from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.metrics.scores import psnr
 from vggd_ns.reconstruction.drive.planning import held_out_frames
-from vggd_ns.reconstruction.motion import MotionMasks
+from vggd_ns.reconstruction.motion import MotionMasks, in_box
 from vggd_ns.support.errors import exit_on_user_error
 from vggd_ns.synthetic import TrafficStreet
 
 HOLD_OUT = 8
 _LANE = 3.5
-_CLEARANCE = 4.5
-"""Metres. A pose that is nearer to a car's middle may be inside the car."""
+_CLEARANCE = 0.5
+"""Metres. A rig that is nearer to another car's box would have hit it."""
 
 
 def _timed(*command: object) -> tuple[float, float, float]:
@@ -83,10 +83,7 @@ def lanes(folder: Path, /, seeds: tuple[int, ...] = (5, 6, 7), model: str = "bun
         for frame in (drive[number] for number in held_out):
             for left, found in scores.items():
                 cameras = Cameras.cat(frame.cameras).shifted(left * street.pose(frame.time)[:3, 1])
-                gaps = [
-                    (box.box_to_world[:3, 3] - cameras.positions.mean(0)).norm() for box in street.boxes(frame.time)
-                ]
-                if not left or min(gaps) > _CLEARANCE:
+                if not any(in_box(cameras.positions, box, _CLEARANCE).any() for box in street.boxes(frame.time)):
                     truth, image = street.truth(cameras, frame.time).rgb, scene.render(cameras, frame.time).rgb
                     found += psnr(image, truth, torch.ones_like(truth[:, 0], dtype=torch.bool)).tolist()
         rows = (
