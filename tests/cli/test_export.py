@@ -17,7 +17,7 @@ from vggd_ns.export.handoff import training_commands
 from vggd_ns.geometry.rotations import transformed_points
 from vggd_ns.reconstruction.motion import in_box
 from vggd_ns.support.errors import VggdError
-from vggd_ns.synthetic import Street
+from vggd_ns.synthetic import Street, TrafficStreet
 
 
 @pytest.fixture(scope="module")
@@ -140,3 +140,17 @@ def test_a_car_that_drives_is_masked_and_leaves_no_trail_and_a_parked_one_stays(
             found[kind].append((mask[int(pixel[1]), int(pixel[0])] > 0, int(in_box(points, box, margin=-0.2).sum())))
     assert found["driving"] and all(not shown and count < 10 for shown, count in found["driving"])
     assert any(shown and count > 100 for shown, count in found["parked"])
+
+
+def test_without_boxes_a_car_that_drives_is_masked_too(tmp_path):
+    street, output = TrafficStreet(31, frames=9), tmp_path / "out"
+    frame = street.write(tmp_path / "data", size=(54, 96))[2]
+    listing = tmp_path / "data" / "drives.json"
+    entries = json.loads(listing.read_text())[street.name]
+    listing.write_text(json.dumps({"a": [{key: e[key] for key in e if key != "boxes"} for e in entries]}))
+    vggd("export", "--data", listing, "--cameras", frame.names[0], "--no-find-masks", "--output", output)
+    entry = json.loads((output / "transforms.json").read_text())["frames"][2]
+    shown = torch.from_numpy(np.array(Image.open(output / entry["mask_path"]))) > 0
+    instances = street.truth(frame.cameras[0], frame.time).instances[0]
+    assert shown[instances == street.tracks.index(street.moving[0])].float().mean() < 0.3
+    assert shown[instances < 0].float().mean() > 0.8

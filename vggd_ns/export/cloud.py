@@ -12,8 +12,9 @@ from vggd_ns.data.frames import Frame
 from vggd_ns.data.records import Box
 from vggd_ns.geometry import RigFrame
 from vggd_ns.geometry.lidar import visible_returns
+from vggd_ns.geometry.projection import Projection
 from vggd_ns.geometry.rotations import invert
-from vggd_ns.reconstruction.motion import in_box
+from vggd_ns.reconstruction.motion import Mask, in_box
 from vggd_ns.reconstruction.reconstructor import Reconstructor
 
 Positions = Float[np.ndarray, "point 3"]
@@ -99,8 +100,8 @@ class Cloud:
         self._parts: list[Points] = []
         self._last_guess: torch.Tensor | None = None
 
-    def add(self, frame: Frame, moving: Sequence[Box]) -> None:
-        """Without what is in the `moving` boxes."""
+    def add(self, frame: Frame, moving: Sequence[Box], moved: Sequence[Mask] = ()) -> None:
+        """Without what is in the `moving` boxes, or behind each camera's mask of what `moved`."""
         returns, colors = _colored_returns(frame)
         count = len(returns)
         positions = _moved(returns, self._from_dataset)
@@ -113,6 +114,9 @@ class Cloud:
         static = torch.ones(len(points), dtype=torch.bool)
         for box in moving:
             static &= ~in_box(in_dataset, box, _BOX_MARGIN)
+        for camera, mask in zip(frame.cameras, moved):
+            projection = Projection.of(in_dataset[None], camera)
+            static &= ~(projection.inside & (projection.sample(mask[None], "nearest") > 0))[0]
         self._parts.append(points[static.numpy()])
         if sum(map(len, self._parts)) > 3 * self._max_points:
             self._parts = [self.points()]

@@ -4,6 +4,7 @@ import shlex
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,18 @@ from torch import Tensor
 from vggd_ns.data.containers.members import read_bytes
 from vggd_ns.data.frames import Drive, Frame
 from vggd_ns.data.records import Box
-from vggd_ns.data.sensors.damage import check_image
 from vggd_ns.data.sensors.images import open_image
 from vggd_ns.export.cloud import Cloud
 from vggd_ns.formats.ply import write_points
 from vggd_ns.geometry import RigFrame
 from vggd_ns.geometry.paths import OPENGL_FLIP
+from vggd_ns.reconstruction.drive.frames import readable
 from vggd_ns.reconstruction.drive.planning import held_out_frames
-from vggd_ns.reconstruction.motion import MotionMasks
+from vggd_ns.reconstruction.maps import resize_mask
+from vggd_ns.reconstruction.motion import Mask, MotionMasks
 from vggd_ns.reconstruction.reconstructor import Reconstructor
-from vggd_ns.support.console import progress, say
-from vggd_ns.support.errors import BadFileError, VggdError
+from vggd_ns.support.console import progress
+from vggd_ns.support.errors import VggdError
 from vggd_ns.support.files import safe_name, write_json
 
 _NEAR_PLANE = 0.5
@@ -73,21 +75,18 @@ def _write_mask(mask: np.ndarray, folder: Path) -> str:
     return name
 
 
-def _boxes(drive: Drive, number: int) -> list[Box]:
-    try:
-        return drive[number].boxes
-    except BadFileError:  # It is named when its frame is written.
-        return []
-
-
-def _static_masks(frame: Frame, moving: Sequence[Box], motion: MotionMasks) -> list[Tensor | None]:
-    """The frame's masks, which are also false around the moving boxes."""
-    if not moving:
-        return frame.masks
+def _static_masks(
+    frame: Frame, moving: Sequence[Box], moved: Sequence[Mask], motion: MotionMasks
+) -> list[Tensor | None]:
+    """The frame's masks, which are also false around the `moving` boxes and where something `moved`."""
     rig, masks = frame.rig_frame(), []
-    for camera, mask in zip(frame.cameras, frame.masks):
-        static = ~motion.in_boxes(moving, rig, rig.from_world(camera), torch.zeros(1, *camera.size))[0]
-        masks.append(static if mask is None else static & mask)
+    for view, (camera, mask) in enumerate(zip(frame.cameras, frame.masks)):
+        hidden = motion.in_boxes(moving, rig, rig.from_world(camera), torch.zeros(1, *camera.size))[0]
+        if moved:
+            hidden |= resize_mask(moved[view], camera.size)
+        if hidden.any():
+            mask = ~hidden if mask is None else mask & ~hidden
+        masks.append(mask)
     return masks
 
 
@@ -124,25 +123,26 @@ def write_drive(
     cloud = Cloud(reconstructor, world, max_points)
     (folder / "images").mkdir()
     motion = reconstructor.config.renderer.motion
-    tracks = motion.moving_tracks(box for number in numbers for box in _boxes(drive, number))
-    train, val, skipped = [], [], 0
-    for number in progress(numbers, "Exporting"):
-        try:
-            frame = drive[number]
-            for shot in frame.shots:
-                check_image(shot.path)
-            if number in held_out:
-                val += _write_frame(frame, frame.masks, drive.start + number, world, folder)
-            else:
-                moving = [box for box in frame.boxes if box.track in tracks]
-                cloud.add(frame, moving)
-                train += _write_frame(frame, _static_masks(frame, moving, motion), drive.start + number, world, folder)
-        except BadFileError as error:
-            say(f"Skipping frame {drive.start + number}. {error}")
-            skipped += 1
-    if not train or (held_out and not val):
-        kind = "held-out" if train else "training"
+    frames = {number: drive[number] for number in numbers}
+    scored = [number for number in numbers if number in held_out and readable([frames[number]], lidar=False)]
+    learned = [number for number in numbers if number not in held_out and readable([frames[number]], lidar=True)]
+    if not learned or (held_out and not scored):
+        kind = "held-out" if learned else "training"
         raise VggdError(f"No {kind} frame of {drive.name} can be read. Mend the files named above.")
+
+    boxes = {number: frames[number].read_boxes() for number in learned}
+    tracks = motion.moving_tracks(chain.from_iterable(boxes.values()))
+    needs_masks = len(learned) > 1 and not any(boxes.values())
+    found = reconstructor.preparation().motion_masks([frames[n] for n in learned]) if needs_masks else repeat(())
+    train, val = [], []
+    for number, moved in progress(zip(learned, found), "Exporting", len(learned)):
+        frame, moving = drive[number], [box for box in boxes[number] if box.track in tracks]
+        cloud.add(frame, moving, moved)
+        train += _write_frame(frame, _static_masks(frame, moving, moved, motion), drive.start + number, world, folder)
+    for number in scored:
+        frame = drive[number]
+        val += _write_frame(frame, frame.masks, drive.start + number, world, folder)
+    skipped = len(numbers) - len(learned) - len(scored)
 
     entries = train + val
     if any("mask_path" in entry for entry in entries):  # nerfstudio takes masks for all images or for none.
@@ -151,14 +151,14 @@ def write_drive(
         entries = [{"mask_path": names.get((entry["h"], entry["w"]))} | entry for entry in entries]
     points = cloud.points()
     write_points(folder / "points.ply", points.positions, points.colors)
-    scored = [entry["file_path"] for entry in val or train]
+    tested = [entry["file_path"] for entry in val or train]
     transforms = {
         "camera_model": "OPENCV",
         "orientation_override": "none",
         "ply_file_path": "points.ply",
         "train_filenames": [entry["file_path"] for entry in train],
-        "val_filenames": scored,
-        "test_filenames": scored,
+        "val_filenames": tested,
+        "test_filenames": tested,
         "frames": entries,
     }
     write_json(folder / "transforms.json", transforms)

@@ -205,12 +205,13 @@ class Reconstructor:
             checkpoints: A folder in which to keep the work so far. The same call resumes from it.
             name: For messages and the page's title. By default the drive's.
         """
-        config, device = self.config, self.network.device
-        prepare = Preparation(config.drive, config.neighbours, self.rgbd, self.working_size, device)
         weights = [float(parameter.double().sum()) for parameter in self.network.parameters()] if checkpoints else None
-        builder = DriveBuilder(prepare, config.renderer.motion, model=(weights, repr(config)))
+        builder = DriveBuilder(self.preparation(), self.config.renderer.motion, model=(weights, repr(self.config)))
         folder = None if checkpoints is None else Path(checkpoints)
         return builder(frames, name or getattr(frames, "name", "drive"), steps, lidar, folder)
+
+    def preparation(self) -> Preparation:
+        return Preparation(self.config.drive, self.config.neighbours, self.rgbd, self.working_size, self.network.device)
 
     def predict(self, inputs: FrameInputs, pixel_only: bool = False, depth_only: bool = False) -> Reconstruction:
         """The network's forward pass, in the rig frame."""

@@ -1,6 +1,6 @@
 """Reading one stretch's frames, and fusing its keyframes into a first scene."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,12 +13,13 @@ from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.reconstruction.drive.actor import Actor
 from vggd_ns.reconstruction.drive.calibration import Calibration
 from vggd_ns.reconstruction.drive.config import DriveConfig
-from vggd_ns.reconstruction.drive.frames import first_camera_positions
+from vggd_ns.reconstruction.drive.frames import first_camera_positions, reduced
 from vggd_ns.reconstruction.drive.fusion.keyviews import KeyView
 from vggd_ns.reconstruction.drive.observations import Observation, projected_returns, static_returns
 from vggd_ns.reconstruction.drive.stretch import Stretch
 from vggd_ns.reconstruction.inputs import FrameInputs
 from vggd_ns.reconstruction.maps import resize_mask
+from vggd_ns.reconstruction.motion import Mask
 from vggd_ns.reconstruction.neighbours import NeighbourConfig, Neighbours
 from vggd_ns.reconstruction.rgbd import Photo, RgbdFrame
 from vggd_ns.support.console import progress
@@ -47,41 +48,63 @@ class Preparation:
         self, frames: Sequence[Frame], core: range, actors: Mapping[str, Actor], has_boxes: bool, title: str
     ) -> Prepared:
         """`core` counts among `frames`, and `actors` are the moving ones, in the world."""
-        rig, planning = frames[len(frames) // 2].rig_frame(), self.config.planning
+        rig = frames[len(frames) // 2].rig_frame()
         placed = [replace(actor, track=actor.track.transformed(invert(rig.rig_to_world))) for actor in actors.values()]
-        positions, times = first_camera_positions(frames), [frame.time for frame in frames]
-        keyframes = planning.keyframes(positions, times, has_boxes)
-        neighbours = Neighbours(positions, np.array(times), keyframes, self.neighbours)
-
-        views: list[Observation] = []
-        keyviews: dict[int, KeyView] = {}
-        for number in progress(range(len(frames)), f"{title}: depth"):
-            frame = replace(frames[number])  # A copy, so that its photos are not kept twice.
-            observed = self._observations(frame, number, rig, placed)
-            if number in keyframes:
-                rgbd = self._rgbd(frame, [frames[other] for other in neighbours.stereo(number)]).in_rig_frame(rig)
-                for camera, view in enumerate(observed):
-                    single = replace(rgbd[camera], photos=[view.photo])
-                    found = self.config.fusion.segmentation(single, placed, view.time, keyframes.index(number))
-                    keyviews[len(views) + camera] = found
-            views += observed
-
-        gains = _gains_by_channel([views[number].channel for number in keyviews], list(keyviews.values()))
-        for number, keyview in keyviews.items():
-            keyviews[number] = replace(keyview, rgbd=replace(keyview.rgbd, gains=gains[views[number].channel]))
+        views, keyviews = self._read(frames, rig, placed, has_boxes, title)
         fused = self.config.fusion(list(keyviews.values()), placed, has_boxes)
         for number, prior in zip(keyviews, fused.disparities):
             views[number] = replace(views[number], prior=prior)
         if not has_boxes:
-            views = _with_motion_masks(views, dict(zip(keyviews, fused.moved)))
+            views = list(map(_masked, views, _for_all_views(views, dict(zip(keyviews, fused.moved)))))
 
-        spaced = set(planning.knots(positions, times))
+        times, gains = (
+            [frame.time for frame in frames],
+            {views[n].channel: key.rgbd.gains for n, key in keyviews.items()},
+        )
+        spaced = set(self.config.planning.knots(first_camera_positions(frames), times))
         knots = [view for view in views if view.frame in spaced]
         exposure = Exposure.of([view.camera for view in knots], torch.cat([gains[view.channel] for view in knots]))
         calibration = Calibration(exposure, torch.zeros(len(knots), 6))
         shown = Cameras.cat([view.camera.resized(1, 1) for view in views if view.frame in core])
         stretch = Stretch(fused.background, fused.sky, calibration, shown, (times[core[0]], times[core[-1]]))
         return Prepared(rig, stretch, fused.actors, views)
+
+    def motion_masks(self, frames: Sequence[Frame]) -> Iterator[list[Mask]]:
+        """For each frame of a drive without boxes, and each camera: where something moved, at a small size."""
+        selection = self.config.fusion.selection
+        for part in self.config.planning.parts(first_camera_positions(frames)):
+            chosen = [reduced(frames[number], self.config.cpu.pixels, lidar=True) for number in part.frames]
+            views, keyviews = self._read(chosen, chosen[0].rig_frame(), [], False, None)
+            _, moved = selection([view.downsampled(selection.pixels) for view in keyviews.values()], [], False)
+            masks = _for_all_views(views, dict(zip(keyviews, moved.cpu())))
+            for number in part.core:
+                yield [mask for view, mask in zip(views, masks) if view.frame == number - part.frames.start]
+
+    def _read(
+        self, frames: Sequence[Frame], rig: RigFrame, actors: Sequence[Actor], has_boxes: bool, title: str | None
+    ) -> tuple[list[Observation], dict[int, KeyView]]:
+        """All views, and the keyframes' by their places among those. A `title` shows progress."""
+        positions, times = first_camera_positions(frames), [frame.time for frame in frames]
+        keyframes = self.config.planning.keyframes(positions, times, has_boxes)
+        neighbours = Neighbours(positions, np.array(times), keyframes, self.neighbours)
+
+        views: list[Observation] = []
+        keyviews: dict[int, KeyView] = {}
+        for number in progress(range(len(frames)), f"{title}: depth", show=title is not None):
+            frame = replace(frames[number])  # A copy, so that its photos are not kept twice.
+            observed = self._observations(frame, number, rig, actors)
+            if number in keyframes:
+                rgbd = self._rgbd(frame, [frames[other] for other in neighbours.stereo(number)]).in_rig_frame(rig)
+                for camera, view in enumerate(observed):
+                    single = replace(rgbd[camera], photos=[view.photo])
+                    found = self.config.fusion.segmentation(single, actors, view.time, keyframes.index(number))
+                    keyviews[len(views) + camera] = found
+            views += observed
+
+        gains = _gains_by_channel([views[number].channel for number in keyviews], list(keyviews.values()))
+        for number, keyview in keyviews.items():
+            keyviews[number] = replace(keyview, rgbd=replace(keyview.rgbd, gains=gains[views[number].channel]))
+        return views, keyviews
 
     def _observations(self, frame: Frame, number: int, rig: RigFrame, actors: Sequence[Actor]) -> list[Observation]:
         points = (
@@ -109,13 +132,12 @@ def _gains_by_channel(channels: Sequence[str], keyviews: Sequence[KeyView]) -> d
     return dict(zip(names, (medians - medians.mean(0)).exp().split(1)))
 
 
-def _with_motion_masks(views: Sequence[Observation], moved: Mapping[int, torch.Tensor]) -> list[Observation]:
-    """A view between keyframes takes the mask of the nearest."""
-    masked = []
-    for number, view in enumerate(views):
-        keys = [key for key in moved if views[key].channel == view.channel]
-        nearest = min(keys, key=lambda key: abs(key - number))
-        static = ~resize_mask(moved[nearest], view.camera.size)
-        valid = static if view.photo.valid is None else static & view.photo.valid
-        masked.append(replace(view, photo=replace(view.photo, valid=valid)))
-    return masked
+def _for_all_views(views: Sequence[Observation], masks: Mapping[int, Mask]) -> list[Mask]:
+    """A view between keyframes takes its camera's mask in the nearest."""
+    keys = {view.channel: [key for key in masks if views[key].channel == view.channel] for view in views}
+    return [masks[min(keys[view.channel], key=lambda key: abs(key - number))] for number, view in enumerate(views)]
+
+
+def _masked(view: Observation, moved: Mask) -> Observation:
+    valid = view.photo.valid_at(view.camera.size) & ~resize_mask(moved, view.camera.size)
+    return replace(view, photo=replace(view.photo, valid=valid))

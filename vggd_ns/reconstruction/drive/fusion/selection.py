@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 
 from vggd_ns.geometry import Cameras
@@ -14,11 +14,9 @@ from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.drive.actor import Actor
 from vggd_ns.reconstruction.drive.fusion.keyviews import KeyView
 from vggd_ns.reconstruction.maps import Masks, dilate, shifts
-from vggd_ns.reconstruction.motion import MotionMasks
+from vggd_ns.reconstruction.motion import Mask, MotionMasks
 from vggd_ns.reconstruction.rgbd import SKY_DEPTH
 from vggd_ns.support.transfers import upload_like
-
-Mask = Bool[Tensor, "height width"]
 
 
 @dataclass(frozen=True)
