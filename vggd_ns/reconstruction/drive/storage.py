@@ -1,5 +1,6 @@
 """The .vggd file: a NumPy archive of arrays and one JSON header. Nothing in it is unpickled."""
 
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -31,6 +32,16 @@ _EXACT_COLUMNS = [3, 4, 3, 1, 3, 1, 1]
 """Means, quaternions, scales, opacity, colour, whether it is guessed, and intensity."""
 _SURFEL_STEP = 0.1
 """Of a LiDAR surfel's position, in its scale. On the road, a centimetre of height is a decimetre of range."""
+_DAMAGE = (
+    zipfile.BadZipFile,
+    lzma.LZMAError,
+    zlib.error,
+    msgspec.DecodeError,
+    ValueError,
+    KeyError,
+    EOFError,
+    MemoryError,
+)
 
 _Side = Annotated[float, msgspec.Meta(ge=0)]
 _Light = Annotated[float, msgspec.Meta(gt=0)]
@@ -94,8 +105,11 @@ class _Writer:
             for name, actor in actors.items()
         }
         header = np.frombuffer(msgspec.json.encode(_Header(FORMAT, entries, drive)), np.uint8)
-        with atomic(path) as temporary, temporary.open("wb") as file:
-            (np.savez if self._exact else np.savez_compressed)(file, header=header, **self.arrays)
+        compression = zipfile.ZIP_STORED if self._exact else zipfile.ZIP_LZMA
+        with atomic(path) as temporary, zipfile.ZipFile(temporary, "w", compression) as archive:
+            for name, array in {"header": header, **self.arrays}.items():
+                with archive.open(f"{name}.npy", "w") as member:
+                    np.save(member, array, allow_pickle=False)
 
 
 class _Reader:
@@ -174,7 +188,7 @@ def _reading(path: Path) -> Iterator[_Reader]:
                 return
     except OSError as error:
         raise VggdError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
-    except (zipfile.BadZipFile, zlib.error, msgspec.DecodeError, ValueError, KeyError, EOFError, MemoryError) as error:
+    except _DAMAGE as error:
         raise VggdError(f"{path} is not a whole .vggd file ({error}). Copy it again, or make it anew.") from None
     raise VggdError(f"{path} has the format {version}; this release reads {FORMAT}. Upgrade vggd_ns.")
 

@@ -19,9 +19,9 @@ _SPLIT_OFFSET, _SPLIT_SCALE = 0.7, 0.7
 
 @dataclass(frozen=True)
 class Densification:
-    share: float = 0.6
+    share: float = 0.8
     """The budget of Gaussians, as a share of the fused ones."""
-    opacity_decay: tuple[float, float] = (0.1, 0.02)
+    opacity_decay: tuple[float, float] = (0.1, 0.01)
     """What a visible Gaussian's opacity costs, in the photometric loss of one pixel, in the first round and after."""
     min_opacity: float = 0.1
     growth: float = 0.5
