@@ -13,6 +13,13 @@ from vggd_ns.synthetic import write_streets
 pytest.register_assert_rewrite("tests.tiny")
 
 
+def pytest_configure():
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        threads = max(torch.get_num_threads() // int(workers), 1)
+        torch.set_num_threads(threads)
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
