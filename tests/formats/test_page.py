@@ -317,7 +317,7 @@ def test_a_long_drive_is_thinned_and_one_that_is_too_long_ends_early(tmp_path, m
 
 def test_thinning_keeps_what_looks_large_and_covers_the_same_area():
     random = np.random.default_rng(0)
-    splats = scattered(20_000)._splats()
+    splats = scattered(20_000).splats()
     log_scales = np.log(random.choice([0.002, 0.004, 2], (len(splats), 1), p=[0.5, 0.45, 0.05]) * [1, 1, 0.1])
     content = PageContent([Layer(replace(splats, log_scales=log_scales))], [PageStretch(np.eye(4)[None], [])], [])
     kept = thinned(content, 0.3).layers[0].splats

@@ -14,7 +14,6 @@ from vggd_ns.metrics.perceptual import Lpips
 from vggd_ns.pictures import sheets
 from vggd_ns.pictures.video import video_writer
 from vggd_ns.reconstruction.drive.frames import readable
-from vggd_ns.reconstruction.drive.page import save_page
 from vggd_ns.reconstruction.drive.planning import held_out_frames
 from vggd_ns.reconstruction.drive.scene import DriveScene
 from vggd_ns.reconstruction.reconstructor import Reconstructor
@@ -55,7 +54,7 @@ class DriveJob:
             )
             made.save(folder / "scene.vggd", self.exact)
             scene = DriveScene.load(folder / "scene.vggd", device)
-            save_page(scene, folder / "scene.html")
+            scene.save(folder / "scene.html")
             _write_video(scene, drive, folder / "drive.mp4")
             scores = {} if lpips is None else held_out_scores(scene, scored, lpips)
             if scores:

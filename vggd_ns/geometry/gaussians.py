@@ -166,15 +166,15 @@ class Gaussians:
         with atomic(path) as temporary:
             if suffix == ".html":
                 seen = self if cameras is None else self.seen_by(cameras, names)
-                splats = (seen if seen.viewpoints else seen.baked())._splats()
+                splats = (seen if seen.viewpoints else seen.baked()).splats()
                 write_page(temporary, splats, seen._page_viewpoints(), title or path.stem)
             else:
-                (write_ply if suffix == ".ply" else write_spz)(temporary, self.baked()._splats())
+                (write_ply if suffix == ".ply" else write_spz)(temporary, self.baked().splats())
 
     def save_ply(self, path: str | Path) -> None:
         """Write a standard 3DGS PLY, whatever the name ends in."""
         with atomic(Path(path)) as temporary:
-            write_ply(temporary, self.baked()._splats())
+            write_ply(temporary, self.baked().splats())
 
     @staticmethod
     def load(path: str | Path) -> "Gaussians":
@@ -192,7 +192,7 @@ class Gaussians:
         origin = torch.from_numpy(splats.origin)
         return Gaussians(means, F.normalize(quats, dim=-1), log_scales.exp(), logits.sigmoid(), colors, origin)
 
-    def _splats(self) -> Splats:
+    def splats(self) -> Splats:
         shown = self.can_show() & self.colors.isfinite().all(-1) & self.quats.any(-1)
         stored = self[shown].map(lambda tensor: tensor.detach().float()).unactivated().to("cpu")
         means, quats, log_scales, logits, harmonics = (tensor.numpy() for tensor in stored.tensors)

@@ -38,17 +38,17 @@ class _Start:
         scene, layers = self._scene, []
         for number, stretch in enumerate(scene.stretches):
             layers.append(Layer(self._splats(stretch.background.gaussians), number))
-            layers.append(Layer(stretch.sky.gaussians._splats(), number, is_sky=True))
+            layers.append(Layer(stretch.sky.gaussians.splats(), number, is_sky=True))
         actors = scene.actors.values()
         if parked := [actor.gaussians.transformed(actor.pose(self._time)) for actor in actors if not actor.moves]:
             layers.append(Layer(self._splats(Gaussians.cat(parked))))
-        layers += [Layer(actor.gaussians._splats(), track=self._keys(actor.track)) for actor in actors if actor.moves]
+        layers += [Layer(actor.gaussians.splats(), track=self._keys(actor.track)) for actor in actors if actor.moves]
         viewpoints = list(map(self._viewpoint, scene.recording.cameras(self._time), scene.recording.names))
         stretches = [self._stretch(stretch) for stretch in scene.stretches]
         return PageContent(layers, stretches, viewpoints, self._keys(scene.recording.path))
 
     def _splats(self, gaussians: Gaussians) -> Splats:
-        return replace(gaussians, origin=gaussians.origin.cpu() - self._place)._splats()
+        return replace(gaussians, origin=gaussians.origin.cpu() - self._place).splats()
 
     def _keys(self, track: Track) -> Keyframes:
         quats = matrix_to_quaternion(track.poses[:, :3, :3]).roll(-1, dims=1)

@@ -150,10 +150,13 @@ class DriveScene:
         return replace(cleared, actors={**self.actors, track: placed})
 
     def save(self, path: str | Path, exact: bool = False) -> None:
-        """Write a .vggd file, which is quantised unless `exact`."""
+        """Write a .vggd file, which is quantised unless `exact`, or an .html page that plays the drive."""
+        from vggd_ns.reconstruction.drive.page import save_page
         from vggd_ns.reconstruction.drive.storage import save_scene
 
         path = Path(path)
+        if path.suffix.lower() == ".html":
+            return save_page(self, path)
         if path.suffix.lower() != ".vggd":
             raise VggdError(
                 f"Cannot tell what to write to {path}. End its name in .vggd or .html, "
