@@ -120,7 +120,8 @@ def test_a_rig_needs_no_images_or_order_and_keeps_its_heights(names, world, has_
     mounts = dict(zip(names, [(-1, 0, 2.0, 180), (1, 0.6, 2.4, 60), (3, 0, 2.8, 0)]))
     rig = read_rig(write_rig(tmp_path, mounts, world))
     assert rig.names[0] == names[2] and rig.has_heights == has_heights
-    expected = pose(2, -0.2, 2.8 if has_heights else 0.4) @ OPTICAL
+    x, y = (3, 0) if np.array_equal(world, pose()) else (2, -0.2)  # Poses in the car's frame stay as given.
+    expected = pose(x, y, 2.8 if has_heights else 0.4) @ OPTICAL
     torch.testing.assert_close(rig.cameras[0].camera_to_world[0], torch.from_numpy(expected))
 
 

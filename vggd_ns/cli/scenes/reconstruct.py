@@ -1,5 +1,6 @@
 """vggd reconstruct"""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from vggd_ns.cli.flags import NO_FLAGS, DataFlags, Unprefixed, parse_frames
@@ -122,7 +123,7 @@ def run(
     say(f"Open {output / 'scene.html'} in a browser.")
 
 
-def _refuse(flags: dict[str, object], problem: str) -> None:
+def _refuse(flags: Mapping[str, object], problem: str) -> None:
     for flag, is_wrong in flags.items():
         if is_wrong:
             raise VggdError(f"--{flag} {problem}")

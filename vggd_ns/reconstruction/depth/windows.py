@@ -10,6 +10,9 @@ from vggd_ns.reconstruction.maps import dilate, resize
 
 Maps = Float[Tensor, "view height width"]
 
+_TIE_BREAK = 0.05
+"""An opening leaves plateaus, on which rounding would decide the Gaussians' order. So much of the network's relief stays."""
+
 
 @dataclass(frozen=True)
 class WindowClosing:
@@ -33,6 +36,6 @@ class WindowClosing:
         # A morphological opening cuts the peaks of the depth, and of its difference from the network's.
         maps = resize(torch.stack([completed, completed - predicted]), coarse, "nearest-exact")
         depth, difference = resize(dilate(-dilate(-maps, self.steps), self.steps), size)
-        closed = torch.maximum(depth, predicted + difference)
+        closed = torch.maximum(depth.lerp(predicted + difference, _TIE_BREAK), predicted + difference)
         is_window = (completed - closed > self.least_step) & (closed.exp() < self.max_depth)
         return torch.where(is_window, closed, completed)

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 import torch
+from numpy.lib.npyio import NpzFile
 from torch import Tensor
 
 from vggd_ns.data.sensors.lens import Lens
@@ -180,7 +181,7 @@ class _Reader:
 @contextmanager
 def _reading(path: Path) -> Iterator[_Reader]:
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
             header = archive["header"].tobytes()
             version = msgspec.json.decode(header, type=_Version).format
             if version == FORMAT:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import torch
@@ -14,8 +14,9 @@ from vggd_ns.geometry.paths import motion
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.drive.node import Node
 from vggd_ns.reconstruction.drive.track import Track
-from vggd_ns.rendering.cpu import rays as kernels
-from vggd_ns.rendering.cpu.rasterise import share
+
+if TYPE_CHECKING:
+    from vggd_ns.rendering.cpu.rays import Crossings
 
 T = TypeVar("T")
 
@@ -29,6 +30,8 @@ class Target:
     """A node on the host. Without a track, it is in the world."""
 
     def __init__(self, node: Node, track: Track | None = None) -> None:
+        from vggd_ns.rendering.cpu.rays import REACH  # numba takes a second to import
+
         node = node.to("cpu")
         self.arrays = [tensor.float().contiguous().numpy() for tensor in node.gaussians.tensors[:4]]
         self.intensity = node.intensity.numpy()
@@ -36,7 +39,7 @@ class Target:
         self.origin = motion(*node.gaussians.origin.tolist())
         self.radius = math.inf
         if track is not None and len(node.gaussians):
-            reach = node.gaussians.means.norm(dim=1) + kernels.REACH * node.gaussians.scales.amax(1)
+            reach = node.gaussians.means.norm(dim=1) + REACH * node.gaussians.scales.amax(1)
             self.radius = float(reach.max())
 
 
@@ -52,7 +55,9 @@ class Wedge:
     targets: list[tuple[int, Target, Float64[np.ndarray, "4 4"]]]
     """Each with its number and its pose in the wedge."""
 
-    def crossings(self, near: float, far: float) -> Iterator[tuple[int, kernels.Crossings]]:
+    def crossings(self, near: float, far: float) -> Iterator[tuple[int, "Crossings"]]:
+        from vggd_ns.rendering.cpu import rays as kernels
+
         grid = kernels.grid_of(self.rays)
         for number, target, pose in self.targets:
             means, quats, scales, opacities = target.arrays
@@ -88,5 +93,7 @@ def for_each_wedge(
         rays = directions[rows] @ _WEDGE_TO_CAR[wedge, :3, :3].numpy()
         rays[:, 0] = rays[:, 0].clip(min=1e-9)  # Straight up or down.
         return job(Wedge(rows, rays, to_world[wedge].numpy(), float(times[wedge]), in_reach[wedge]))
+
+    from vggd_ns.rendering.cpu.rasterise import share
 
     return share(run, np.unique(owners).tolist())

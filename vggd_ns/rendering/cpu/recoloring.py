@@ -1,5 +1,6 @@
 """Drawing the same splats again and again in other colours. Their blending weights are worked out once, and kept."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,7 +116,7 @@ class StoredBlend:
         sources, splats, boxes = project(projection.fields(gaussians.tensors), projection.pack(camera, near)[0])
         numbers = np.concatenate(sources)
         goal, counted = target.contiguous().numpy(), weights.contiguous().numpy()
-        bands = in_bands(lambda *band: _weigh(*band, goal, counted), splats, boxes, camera.height)
+        bands = in_bands(partial(_weigh, target=goal, counted=counted), splats, boxes, camera.height)
         self._bands: list[Any] = [(numbers[members], *rest) for members, *rest in bands]
 
     def descent(self, colors: Float[Tensor, "gaussian 3"]) -> Float[Tensor, "gaussian 3"]:

@@ -123,7 +123,7 @@ def _road_height(lidar: LidarStream, world: World, base: str) -> float | None:
     for record in sorted({quarter * len(lidar.times) // 4 for quarter in (1, 2, 3)}):
         to_base = np.linalg.inv(world.poses(base, lidar.times[[record]])[0]) @ lidar.to_world[record]
         with suppress(BadFileError):
-            x, y, z = (lidar.read(lidar.folder / lidar.files[record]) @ to_base[:3, :3].T + to_base[:3, 3]).T
+            x, y, z = (lidar.read(lidar.folder / lidar.files[record])[:, :3] @ to_base[:3, :3].T + to_base[:3, 3]).T
             heights.append(z[(np.abs(x) > near) & (np.abs(x) < far) & (np.abs(y) < side)])
     ordered = np.sort(np.concatenate(heights))
     counts = np.searchsorted(ordered, ordered + 2 * _ROAD_BAND) - np.arange(len(ordered))
