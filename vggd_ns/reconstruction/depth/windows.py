@@ -11,7 +11,7 @@ from vggd_ns.reconstruction.maps import dilate, resize
 Maps = Float[Tensor, "view height width"]
 
 _TIE_BREAK = 0.05
-"""An opening leaves plateaus, on which rounding would decide the Gaussians' order. So much of the network's relief stays."""
+"""Of the network's relief, which stays. On an opening's plateaus, rounding would decide the Gaussians' order."""
 
 
 @dataclass(frozen=True)

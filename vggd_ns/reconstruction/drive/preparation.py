@@ -57,10 +57,8 @@ class Preparation:
         if not has_boxes:
             views = list(map(_masked, views, _for_all_views(views, dict(zip(keyviews, fused.moved)))))
 
-        times, gains = (
-            [frame.time for frame in frames],
-            {views[n].channel: key.rgbd.gains for n, key in keyviews.items()},
-        )
+        times = [frame.time for frame in frames]
+        gains = {views[number].channel: keyview.rgbd.gains for number, keyview in keyviews.items()}
         spaced = set(self.config.planning.knots(first_camera_positions(frames), times))
         knots = [view for view in views if view.frame in spaced]
         exposure = Exposure.of([view.camera for view in knots], torch.cat([gains[view.channel] for view in knots]))
@@ -107,9 +105,8 @@ class Preparation:
         return views, keyviews
 
     def _observations(self, frame: Frame, number: int, rig: RigFrame, actors: Sequence[Actor]) -> list[Observation]:
-        points = (
-            torch.zeros(0, 3) if frame.points is None else transformed_points(invert(rig.rig_to_world), frame.points)
-        )
+        points = torch.zeros(0, 3, dtype=torch.float64) if frame.points is None else frame.points
+        points = transformed_points(invert(rig.rig_to_world), points)
         points = static_returns(upload(points.float(), self.device), actors, frame.time)
         observations = []
         for shot, camera, pixels, mask in zip(frame.shots, frame.cameras, frame.images, frame.masks):
