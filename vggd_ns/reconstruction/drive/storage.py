@@ -181,7 +181,7 @@ class _Reader:
 @contextmanager
 def _reading(path: Path) -> Iterator[_Reader]:
     try:
-        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
+        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:  # pyright: ignore
             header = archive["header"].tobytes()
             version = msgspec.json.decode(header, type=_Version).format
             if version == FORMAT:
