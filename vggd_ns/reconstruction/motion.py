@@ -17,11 +17,12 @@ from vggd_ns.reconstruction.maps import box_blur, dilate, erode
 Mask = Bool[Tensor, "height width"]
 Image = Float[Tensor, "3 height width"]
 
+CORNER_SIGNS = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0], dtype=torch.float64)] * 3)
+
 
 def box_corners(box: Box, margin: float = 0.0) -> Float[Tensor, "8 3"]:
     """In the world. Bits 2, 1 and 0 of a corner's number say whether it is at the front, the left and the top."""
-    signs = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0], dtype=torch.float64)] * 3)
-    return transformed_points(box.box_to_world, signs * (signs.new_tensor(box.size) / 2 + margin))
+    return transformed_points(box.box_to_world, CORNER_SIGNS * (CORNER_SIGNS.new_tensor(box.size) / 2 + margin))
 
 
 def in_box(points: Float[Tensor, "point 3"], box: Box, margin: float = 0.0) -> Bool[Tensor, " point"]:

@@ -10,10 +10,11 @@ from jaxtyping import Float64
 from torch import Tensor
 
 from vggd_ns.data.frames import Frame
+from vggd_ns.data.identity import frames_identity
 from vggd_ns.geometry.rotations import invert
 from vggd_ns.reconstruction.drive.actor import Actor
 from vggd_ns.reconstruction.drive.checkpoints import Checkpoints
-from vggd_ns.reconstruction.drive.frames import checked, first_camera_positions, identity, reduced
+from vggd_ns.reconstruction.drive.frames import checked, first_camera_positions, reduced
 from vggd_ns.reconstruction.drive.node import Node
 from vggd_ns.reconstruction.drive.ownership import cut_out, joined_actors
 from vggd_ns.reconstruction.drive.planning import Part
@@ -50,7 +51,7 @@ class DriveBuilder:
         recording, tracked = Recording.of(frames), config.tracking(frames, self.motion)
         frames = [reduced(frame, effort.pixels, lidar) for frame in frames]
         tracks = [(track, actor.size, actor.track.poses.tolist()) for track, actor in tracked.items()]
-        key = digest(release(), self.model, steps, list(map(identity, frames)), tracks)
+        key = digest(release(), self.model, steps, frames_identity(frames), tracks)
 
         parts, stretches, actors = config.planning.parts(first_camera_positions(frames)), [], {}
         for number, part in enumerate(parts):

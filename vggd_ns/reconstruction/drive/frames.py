@@ -13,7 +13,6 @@ from vggd_ns.data.frames import Frame
 from vggd_ns.data.sensors.damage import check_image
 from vggd_ns.support.console import say
 from vggd_ns.support.errors import BadFileError, VggdError
-from vggd_ns.support.files import stamp
 
 
 def checked(frames: Sequence[Frame], lidar: bool) -> list[Frame]:
@@ -53,14 +52,6 @@ def reduced(frame: Frame, pixels: int, lidar: bool) -> Frame:
     if math.prod(size) > pixels:
         frame = frame.reduced(int(max(size) * math.sqrt(pixels / math.prod(size))))
     return replace(frame, sweep=frame.sweep if lidar else None)
-
-
-def identity(frame: Frame) -> object:
-    """Plain data that changes whenever the frame does."""
-    files = [shot.path for shot in frame.shots] + [shot.mask_path for shot in frame.shots if shot.mask_path]
-    files += [frame.sweep.path] if frame.sweep else []
-    cameras = [(camera.intrinsics.tolist(), camera.camera_to_world.tolist()) for camera in frame.cameras]
-    return [(path, stamp(path)) for path in files], cameras, [shot.find_body is None for shot in frame.shots]
 
 
 def first_camera_positions(frames: Sequence[Frame]) -> Float[np.ndarray, "frame 3"]:

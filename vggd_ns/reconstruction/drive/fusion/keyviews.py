@@ -9,14 +9,13 @@ from torch import Tensor
 
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.projection import NEAR
-from vggd_ns.geometry.rotations import invert
+from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.reconstruction.drive.actor import FLOOR, Actor
 from vggd_ns.reconstruction.drive.view import NO_ACTOR
 from vggd_ns.reconstruction.maps import resize
+from vggd_ns.reconstruction.motion import CORNER_SIGNS
 from vggd_ns.reconstruction.rgbd import RgbdFrame
 from vggd_ns.support.transfers import upload_like
-
-_CORNERS = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0], dtype=torch.float64)] * 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +67,7 @@ class BoxSegmentation:
 
 def box_window(camera: Cameras, pose: Tensor, half: Tensor) -> tuple[slice, slice] | None:
     """The rows and columns that a box can cover."""
-    pixels, depth = camera.project((_CORNERS * half) @ pose[:3, :3].T + pose[:3, 3], NEAR)
+    pixels, depth = camera.project(transformed_points(pose, CORNER_SIGNS * half), NEAR)
     left, top = pixels[0].amin(0).floor().clamp(min=0).long().tolist()
     right, bottom = torch.minimum(pixels[0].amax(0).ceil(), torch.tensor(camera.size[::-1])).long().tolist()
     return (slice(top, bottom), slice(left, right)) if depth.max() > NEAR and left < right and top < bottom else None
