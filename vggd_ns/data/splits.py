@@ -1,6 +1,5 @@
 """Which scenes train and which are held out."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from unicodedata import normalize
@@ -8,6 +7,7 @@ from unicodedata import normalize
 import numpy as np
 from jaxtyping import Float
 
+from vggd_ns.data import official
 from vggd_ns.support.errors import VggdError, suggest
 from vggd_ns.support.files import read_json
 
@@ -21,12 +21,8 @@ TOO_SHORT = f"{BOTH}; it is too short to hold a part out"
 
 def official_splits(names: list[str], version: str) -> Splits | None:
     """nuScenes' own lists, if most of the names are on them."""
-    if not any(re.fullmatch(r"scene-\d{4}", name) for name in names):
-        return None
-    from nuscenes.utils import splits  # The devkit takes seconds to import, so the index keeps this answer.
-
-    mini = version == "v1.0-mini" and set(names) <= {*splits.mini_train, *splits.mini_val}
-    train, val = (splits.mini_train, splits.mini_val) if mini else (splits.train, splits.val)
+    mini = version == "v1.0-mini" and set(names) <= {*official.MINI_TRAIN, *official.MINI_VAL}
+    train, val = (official.MINI_TRAIN, official.MINI_VAL) if mini else (official.TRAIN, official.VAL)
     found = {"train": [name for name in names if name in train], "val": [name for name in names if name in val]}
     return found if 2 * (len(found["train"]) + len(found["val"])) > len(names) else None
 

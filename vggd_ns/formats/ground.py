@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import ndimage
 
 _CELL = 2.0
 """Metres."""
@@ -49,6 +49,6 @@ def estimate_ground(
     heights.flat[occupied] = local[order[starts + (_LOW_QUANTILE * counts).astype(int)], 2]
 
     # Cells that no camera sees, such as those under the car, take the nearest one's height.
-    nearest = ndimage.distance_transform_edt(np.isnan(heights), return_distances=False, return_indices=True)
-    opened = ndimage.grey_opening(heights[tuple(np.asarray(nearest))], size=_OPENING, mode="nearest")
+    nearest = scipy.ndimage.distance_transform_edt(np.isnan(heights), return_distances=False, return_indices=True)
+    opened = scipy.ndimage.grey_opening(heights[tuple(np.asarray(nearest))], size=_OPENING, mode="nearest")
     return Ground(to_grid.tolist(), opened.round(2).tolist())

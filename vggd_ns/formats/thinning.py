@@ -4,10 +4,8 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import scipy  # Its parts load on first use. They would cost every command half a second.
 from jaxtyping import Float
-from scipy.optimize import bisect
-from scipy.spatial import KDTree
-from scipy.special import log_expit
 
 from vggd_ns.formats.page_content import Layer, PageContent
 
@@ -27,7 +25,7 @@ def thinned(content: PageContent, share: float) -> PageContent:
     def excess(threshold: float) -> float:
         return float(np.exp(np.minimum(sample - threshold, 0)).mean()) - share
 
-    threshold = bisect(excess, sample.min(), sample.max() - math.log(share) + 1, xtol=1e-3)
+    threshold = scipy.optimize.bisect(excess, sample.min(), sample.max() - math.log(share) + 1, xtol=1e-3)
     layers = [_sampled(layer, sizes[layer] - threshold) if layer in sizes else layer for layer in content.layers]
     return replace(content, layers=layers)
 
@@ -36,12 +34,12 @@ def _log_sizes(layer: Layer, content: PageContent) -> Float[np.ndarray, " gaussi
     """The angle that each spans from the nearest recorded camera, with its area weighted by its opacity."""
     splats = layer.splats
     stretches = content.stretches if layer.stretch is None else [content.stretches[layer.stretch]]
-    cameras = KDTree(np.concatenate([stretch.views[:, :3, 3] for stretch in stretches]))
+    cameras = scipy.spatial.KDTree(np.concatenate([stretch.views[:, :3, 3] for stretch in stretches]))
     if layer.track is None:
         distances = cameras.query(splats.means + splats.origin, eps=0.1)[0]
     else:
         distances = np.min(cameras.query(layer.track[:, 1:4])[0])
-    log_areas = splats.log_scales.sum(1) - splats.log_scales.min(1) + log_expit(splats.logit_opacities)
+    log_areas = splats.log_scales.sum(1) - splats.log_scales.min(1) + scipy.special.log_expit(splats.logit_opacities)
     return log_areas / 2 - np.log(np.maximum(distances, _NEAREST))
 
 

@@ -4,13 +4,15 @@ import json
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
 from tests.tiny import edit_table, open_data
 from vggd_ns import VggdError, open_drives
-from vggd_ns.data.sources.nuscenes import rows
+from vggd_ns.data import official
+from vggd_ns.data.sources.nuscenes import ego_poses, rows
 
 
 def edit_rows(root, tables, change):
@@ -84,3 +86,31 @@ def test_rows_in_blocks_are_the_rows_that_json_reads(seed, tmp_path, monkeypatch
     (tmp_path / "table.json").write_text(json.dumps(listed, indent=draw.choice([None, 0]), ensure_ascii=False), "utf-8")
     monkeypatch.setattr(rows, "_BLOCK", draw.randint(20, 300))
     assert [row for batch in rows.read_batches(tmp_path, "table", dict, []) for row in batch] == listed
+
+
+@pytest.mark.parametrize("fault", [None, "short", "absent", "nan", "text", "bom"])
+def test_ego_poses_are_those_that_json_reads(fault, tmp_path, monkeypatch):
+    values = np.random.default_rng(0).normal(size=(50, 7))
+    listed = [
+        {"token": f"é{number}", "timestamp": number, "translation": [*row[:3]], "rotation": [*row[3:]]}
+        for number, row in enumerate(values)
+    ]
+    wrong = {"short": [1, 2], "absent": None, "nan": [1, 2, np.nan]}
+    if fault in wrong:
+        listed[30]["translation"], values[30] = wrong[fault], np.nan
+    if fault == "text":
+        listed[30]["translation"] = [str(value) for value in values[30, :3]]
+    (tmp_path / "ego_pose.json").write_text(json.dumps(listed, indent=0), "utf-8-sig" if fault == "bom" else "utf-8")
+    monkeypatch.setattr(ego_poses, "_BLOCK", 1000)
+
+    poses = ego_poses.read_ego_poses(tmp_path)
+    found = poses.of(pa.chunked_array([["unlisted", *(row["token"] for row in reversed(listed))]]))
+    np.testing.assert_array_equal(found, [[np.nan] * 7, *values[::-1]])
+    assert ["in row 31" in note for note in poses.notes] == [True] * (fault in wrong)
+
+
+def test_the_official_splits_are_the_devkits():
+    from nuscenes.utils import splits
+
+    for name in ("train", "val", "mini_train", "mini_val"):
+        assert getattr(official, name.upper()) == sorted(getattr(splits, name))

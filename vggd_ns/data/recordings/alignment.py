@@ -26,6 +26,7 @@ from vggd_ns.support.files import digest
 
 Records = Int64[np.ndarray, " frame"]
 """Each frame's record in one stream, or -1."""
+Flags = Bool[np.ndarray, " record"]
 
 UNMATCHED = "a camera has no image at that time"
 _BORROWED = 60_000
@@ -86,7 +87,7 @@ class Alignment:
             self._lose(UNMATCHED, missed, other, int(np.setdiff1d(np.arange(len(other.times)), columns[1])[0]))
 
     def _usable(self, columns: list[Records]) -> Bool[np.ndarray, " frame"]:
-        def of_frames(flags: list[Bool[np.ndarray, " record"]]) -> Bool[np.ndarray, "frame camera"]:
+        def of_frames(flags: list[Flags]) -> np.ndarray:
             return np.stack([np.append(flag, False)[rows] for flag, rows in zip(flags, columns)], axis=1)
 
         absent = of_frames([~stream.on_disk() for stream in self.cameras])

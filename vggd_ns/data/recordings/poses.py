@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from vggd_ns.data.timing import MAX_PAUSE, Times
 from vggd_ns.geometry.rotations import matrix_to_quaternion, quaternion_to_matrix, rigid
@@ -21,6 +21,10 @@ def matrices(rows: Rows) -> Poses:
     poses = rigid(quaternion_to_matrix(quaternions), translations).numpy()
     poses[~(np.abs(np.linalg.norm(quaternions.numpy(), axis=1) - 1) < 0.1)] = np.nan
     return poses
+
+
+def is_known(poses: Poses) -> Bool[np.ndarray, " record"]:
+    return np.isfinite(np.einsum("nij->n", poses))
 
 
 def as_rows(poses: Poses) -> Rows:

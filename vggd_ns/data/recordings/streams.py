@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int64
 
 from vggd_ns.data.recordings.outliers import pose_jumps
-from vggd_ns.data.recordings.poses import Poses
+from vggd_ns.data.recordings.poses import Poses, is_known
 from vggd_ns.data.records import Box
 from vggd_ns.data.sensors.clouds import Returns, read_returns
 from vggd_ns.data.sensors.lens import Lens
@@ -59,8 +59,8 @@ class Stream:
         return np.ones(len(self.files), bool) if self.present is None else self.present
 
     def posed(self) -> Bool[np.ndarray, " record"]:
-        known = np.isfinite(self.to_world).all((1, 2))
-        return known if self.ego_to_world is None else known & np.isfinite(self.ego_to_world).all((1, 2))
+        known = is_known(self.to_world)
+        return known if self.ego_to_world is None else known & is_known(self.ego_to_world)
 
     @cached_property
     def jumps(self) -> Bool[np.ndarray, " record"]:
@@ -126,16 +126,17 @@ class Listings:
         self._names: dict[str, set[str]] = {}
 
     def present(self, files: Iterable[str]) -> Bool[np.ndarray, " file"]:
-        return np.fromiter(map(self._holds, files), bool)
-
-    def _holds(self, file: str) -> bool:
-        parent, _, name = file.rpartition("/")
-        if parent not in self._names:
+        parts = [file.rpartition("/") for file in files]
+        for parent in sorted({parent for parent, _, _ in parts}.difference(self._names)):
             folder = self.root / parent
             self.stamps[str(folder)] = stamp(folder)
             self._names[parent] = set(names_in(folder))
-        # A disk may store accents otherwise than they were typed.
-        return name in self._names[parent] or (not name.isascii() and (self.root / file).exists())
+        found = [
+            # A disk may store accents otherwise than they were typed.
+            name in self._names[parent] or (not name.isascii() and (self.root / parent / name).exists())
+            for parent, _, name in parts
+        ]
+        return np.array(found, bool)
 
 
 def names_in(folder: Path) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache, cached_property
+from itertools import starmap
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -66,11 +67,13 @@ class NuScenes(DriveSource):
             self._tables.rows(self._numbers[scene], channel) for channel in range(len(names) + 1)
         )
         car_to_ego = self._car_to_ego(dict(zip(names, camera_rows)))
+        ego_to_world = matrices(self._tables.ego_pose[camera_rows[0].start : lidar_rows.stop])
+        *camera_poses, lidar_poses = np.split(ego_to_world, [rows.stop - camera_rows[0].start for rows in camera_rows])
         cameras = [
-            CameraStream(**self._stream(name, rows, car_to_ego), optics=self._optics(rows))
-            for name, rows in zip(names, camera_rows)
+            CameraStream(**self._stream(name, rows, poses, car_to_ego), optics=self._optics(rows))
+            for name, rows, poses in zip(names, camera_rows, camera_poses)
         ]
-        lidar = LidarStream(**self._stream("lidar", lidar_rows, car_to_ego), read=self.read_sweep)
+        lidar = LidarStream(**self._stream("lidar", lidar_rows, lidar_poses, car_to_ego), read=self.read_sweep)
         recording = Recording(cameras, lidar, may_lack_heights=True)
         if not (self.folder / "sample_annotation.json").exists():
             return recording
@@ -101,9 +104,8 @@ class NuScenes(DriveSource):
         leftward = mountings[FRONT][1, 2] if FRONT in mountings else 0
         return turns("z", np.sign(leftward) * np.pi / 2)[0] if abs(leftward) > 0.95 else np.eye(4)
 
-    def _stream(self, name: str, rows: slice, car_to_ego: Poses | None) -> dict[str, Any]:
+    def _stream(self, name: str, rows: slice, ego_to_world: Poses, car_to_ego: Poses | None) -> dict[str, Any]:
         tables = self._tables
-        ego_to_world = matrices(tables.ego_pose[rows])
         return {
             "name": name,
             "folder": self.root,
@@ -115,15 +117,17 @@ class NuScenes(DriveSource):
             "present": tables.present[rows],
         }
 
-    def _optics(self, rows: slice) -> list[Optics]:
+    def _optics(self, rows: slice) -> Optics | list[Optics]:
         tables = self._tables
 
-        @cache
         def optics(calibration: int, height: int, width: int) -> Optics:
             size = (height, width) if height and width else None
             return Optics(tables.intrinsics[calibration], size, tables.summary.lenses.get(calibration))
 
-        return list(map(optics, tables.calibration[rows].tolist(), *tables.size[rows].T.tolist()))
+        keys = np.column_stack([tables.calibration[rows], tables.size[rows]])
+        if len(keys) and (keys == keys[0]).all():
+            return optics(*keys[0].tolist())
+        return list(starmap(cache(optics), keys.tolist()))
 
 
 def _sample_times(streams: Sequence[Stream | None]) -> dict[int, int]:

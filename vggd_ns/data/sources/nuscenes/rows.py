@@ -57,22 +57,31 @@ def read_rows(folder: Path, name: str, row: type[T], faults: list[str] | None = 
         faults.append(f"Left out {len(skipped):,} rows of {path.name}. The first: {skipped[0]}.")
 
 
+def cut_after_rows(path: Path, size: int) -> Iterator[bytes]:
+    """A table as JSON lists of about `size` bytes. Where a cut falls within a row, that list does not decode."""
+    text = b""
+    with path.open("rb") as file:
+        while block := file.read(size):
+            end = block.rfind(b"},")
+            if end < 0:
+                text += block
+                continue
+            yield b"".join([text, memoryview(block)[:end], b"}]"])
+            text = b"[" + block[end + 2 :]
+    yield text
+
+
 def read_batches(folder: Path, name: str, row: type[T], faults: list[str]) -> Iterator[list[T]]:
-    """The rows of `read_rows`, several times faster: the text is cut after a row, and decoded a block at a time.
+    """The rows of `read_rows`, several times faster, since they are decoded a block at a time.
 
     From the first block that does not decode, as with a bad row or a cut within a row, they come from `read_rows`.
     """
     decode = msgspec.json.Decoder(GenericAlias(list, row), strict=False).decode
-    count, text = 0, b""
+    count = 0
     try:
-        with (folder / f"{name}.json").open("rb") as file:
-            while block := file.read(_BLOCK):
-                whole, found, rest = block.rpartition(b"},")
-                if found:
-                    yield (rows := decode(b"".join([text, whole, b"}]"])))
-                    count, text = count + len(rows), b"["
-                text += rest
-        yield decode(text)
+        for block in cut_after_rows(folder / f"{name}.json", _BLOCK):
+            yield (rows := decode(block))
+            count += len(rows)
     except (OSError, UnicodeError, msgspec.DecodeError):
         remaining = islice(read_rows(folder, name, row, faults), count, None)
         while rows := list(islice(remaining, _BATCH)):

@@ -1,9 +1,8 @@
 """nuScenes' tables of sensors and files as arrays, with only the fields that we use."""
 
-from array import array
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,9 @@ from vggd_ns.data.caching import Arrays, Stamps, cached_arrays
 from vggd_ns.data.recordings.streams import Listings
 from vggd_ns.data.records import NUSCENES_CAMERAS
 from vggd_ns.data.sensors.lens import LENS_KEYS, Lens, lens_of, refuse_unread_lens
-from vggd_ns.data.sources.nuscenes.rows import Pose, read_batches, read_rows, table_stamps
+from vggd_ns.data.sources.nuscenes.ego_poses import read_ego_poses
+from vggd_ns.data.sources.nuscenes.files import read_files
+from vggd_ns.data.sources.nuscenes.rows import Pose, read_rows, table_stamps
 from vggd_ns.data.splits import Splits, official_splits
 from vggd_ns.data.timing import as_microseconds, time_unit
 from vggd_ns.support.errors import VggdError
@@ -43,19 +44,6 @@ class _Scene(msgspec.Struct, gc=False):
 class _Sample(msgspec.Struct, gc=False):
     token: str
     scene_token: str
-
-
-class _File(msgspec.Struct, gc=False):
-    sample_token: str
-    ego_pose_token: str
-    calibrated_sensor_token: str
-    timestamp: float
-    is_key_frame: bool
-    filename: str
-    height: int | None = None
-    width: int | None = None
-    blank: bool = False
-    """A replay's stand-in for a sensor that the car lacks."""
 
 
 class Summary(msgspec.Struct):
@@ -98,18 +86,6 @@ class Tables:
 def open_tables(root: Path, folder: Path) -> Tables:
     arrays, stamps = cached_arrays("tables", (root, folder, folder.resolve()), lambda: _read_tables(root, folder))
     return Tables(msgspec.json.decode(arrays.pop("summary").item(), type=Summary), stamps, **arrays)
-
-
-def _ego_poses(folder: Path, numbers: dict[str, int], notes: list[str]) -> Float64[np.ndarray, "pose 7"]:
-    """The poses of the given tokens, by their numbers. NaN for those that the table lacks."""
-    found, values = [], array("d")
-    for rows in read_batches(folder, "ego_pose", Pose, notes):
-        rows = [row for row in rows if row.token in numbers]
-        found += [numbers[row.token] for row in rows]
-        values.fromlist([*chain.from_iterable([row.translation + row.rotation for row in rows])])
-    poses = np.full((len(numbers), 7), np.nan)
-    poses[np.array(found, np.int64)] = np.asarray(values).reshape(-1, 7)
-    return poses
 
 
 def _channels(folder: Path, sensors: list[_Sensor]) -> tuple[list[str], list[str]]:
@@ -166,47 +142,19 @@ def _read_tables(root: Path, folder: Path) -> tuple[Arrays, Stamps]:
     samples = [row for row in read_rows(folder, "sample", _Sample) if row.scene_token in scene_of]
     sample_of = {row.token: number for number, row in enumerate(samples)}
 
-    values, times = array("q"), array("d")
-    filenames: list[str] = []
-    pose_numbers: dict[str, int] = {}
-    notes: list[str] = []
-    orphans = 0
-    used = {row.token for row, channel in zip(calibrations, channels) if channel >= 0}
-    for batch in read_batches(folder, "sample_data", _File, notes):
-        known = [
-            row for row in batch if row.calibrated_sensor_token in calibration_of and row.sample_token in sample_of
-        ]
-        orphans += len(batch) - len(known)
-        rows = [row for row in known if row.calibrated_sensor_token in used and not row.blank]
-        numbered = [
-            (
-                calibration_of[row.calibrated_sensor_token],
-                sample_of[row.sample_token],
-                pose_numbers.setdefault(row.ego_pose_token, len(pose_numbers)),
-                row.is_key_frame,
-                row.height or 0,
-                row.width or 0,
-            )
-            for row in rows
-        ]
-        values.fromlist([*chain.from_iterable(numbered)])
-        times.fromlist([row.timestamp for row in rows])
-        filenames += [row.filename.replace("\\", "/") for row in rows]
     listings = Listings(root)
-    present = listings.present(filenames)
-    filename = np.array(list(map(str.encode, filenames)), bytes)
-    filenames.clear()
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read_ego_poses, folder)
+        files = read_files(folder, calibration_of, [channel >= 0 for channel in channels], sample_of, listings)
+    ego_poses = reading.result()
 
-    calibration, sample, pose, key, height, width = np.asarray(values).reshape(-1, 6).T
-    scene = np.array([scene_of[row.scene_token] for row in samples], np.int64)[sample]
-    stream = scene * (len(cameras) + 1) + np.array(channels, np.int64)[calibration]
-    order = np.lexsort((np.asarray(times), stream))
-    stamped = np.asarray(times)[order]
+    scene = np.array([scene_of[row.scene_token] for row in samples], np.int64)[files.sample]
+    stream = scene * (len(cameras) + 1) + np.array(channels, np.int64)[files.calibration]
+    order = np.lexsort((files.timestamp, stream))
+    stamped = files.timestamp[order]
     unit = time_unit(stamped, np.diff(stamped)[np.diff(stream[order]) == 0], "microseconds")
 
-    ego_poses = _ego_poses(folder, pose_numbers, notes)
-    if orphans:
-        notes.append(f"Left out {orphans:,} rows of sample_data.json: their sample or calibration is not listed.")
+    notes = files.notes + ego_poses.notes
     if lidars[1:]:
         notes.append(f"Left out {', '.join(lidars[1:])}: of several LiDARs, {lidars[0]} is used.")
     if unit != "microseconds":
@@ -216,13 +164,13 @@ def _read_tables(root: Path, folder: Path) -> tuple[Arrays, Stamps]:
     arrays = {
         "summary": np.array(msgspec.json.encode(summary)),
         "stream": stream[order],
-        "sample": np.where(key, sample, -1)[order],
+        "sample": np.where(files.is_key_frame, files.sample, -1)[order],
         "timestamp": as_microseconds(stamped, unit),
-        "size": np.stack([height, width], axis=1)[order],
-        "filename": filename[order],
-        "present": present[order],
-        "ego_pose": ego_poses[pose[order]],
-        "calibration": calibration[order],
+        "size": files.size[order],
+        "filename": files.filename[order],
+        "present": files.present[order],
+        "ego_pose": ego_poses.of(files.ego_pose_token)[order],
+        "calibration": files.calibration[order],
         "sensor_poses": np.array([row.translation + row.rotation for row in calibrations]).reshape(-1, 7),
         "intrinsics": _intrinsics(calibrations),
         "sample_tokens": np.array([row.token for row in samples], str),

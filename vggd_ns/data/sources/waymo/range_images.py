@@ -4,8 +4,8 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.spatial.transform import Rotation
 
 from vggd_ns.data.containers.protobuf import Message
 from vggd_ns.data.containers.tfrecord import span_of
@@ -45,7 +45,7 @@ def read_sweep(member: Path) -> Returns:
 
         car_poses = _matrix(image.content(RangeImage.POSES))[rows, columns].astype(float)
         on_car = points @ mounting[:3, :3].T + mounting[:3, 3]
-        in_world = Rotation.from_euler("xyz", car_poses[:, :3]).apply(on_car) + car_poses[:, 3:]
+        in_world = scipy.spatial.transform.Rotation.from_euler("xyz", car_poses[:, :3]).apply(on_car) + car_poses[:, 3:]
         lidar_to_world = schema.transform(frame, Frame.POSE) @ mounting
         return np.hstack([(in_world - lidar_to_world[:3, 3]) @ lidar_to_world[:3, :3], intensity])
 
