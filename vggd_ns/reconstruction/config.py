@@ -6,6 +6,7 @@ from vggd_ns.reconstruction.depth.stages import DepthStages
 from vggd_ns.reconstruction.drive.config import DriveConfig
 from vggd_ns.reconstruction.frame.detail import Detail
 from vggd_ns.reconstruction.ibr.renderer import ImageBasedRenderer
+from vggd_ns.reconstruction.ibr.skyline import SkylineInpainting
 from vggd_ns.reconstruction.neighbours import NeighbourConfig
 
 
@@ -20,5 +21,7 @@ class ReconstructionConfig:
     neighbours: NeighbourConfig = NeighbourConfig()
     renderer: ImageBasedRenderer = ImageBasedRenderer()
     """From several RGB-D frames to a novel view."""
+    skyline: SkylineInpainting = SkylineInpainting()
+    """For what a fisheye takes in beyond the recorded views."""
     drive: DriveConfig = DriveConfig()
     """From a drive's RGB-D frames to its scene."""

@@ -134,4 +134,4 @@ class Replayer:
 
         for target in self.plan.targets(self.drive.name, frame):
             camera = rgbd.rig.from_world(target.camera)
-            yield target, through_lens(partial(draw, whole=camera), camera, target.lens)
+            yield target, through_lens(partial(draw, whole=camera), camera, target.lens, config.skyline)

@@ -14,7 +14,7 @@ from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.projection import Projection
 from vggd_ns.geometry.rotations import rigid
 from vggd_ns.reconstruction.ibr.renderer import NovelView
-from vggd_ns.reconstruction.inpainting import ALONG_ROWS, push_pull
+from vggd_ns.reconstruction.ibr.skyline import SkylineInpainting
 from vggd_ns.support.transfers import upload
 
 _FACES = torch.tensor(
@@ -82,8 +82,10 @@ class LensWarp:
         return self.gather(maps) * upload(scales.view(self.camera.size), maps[0].device)
 
 
-def through_lens(draw: Callable[[Cameras], NovelView], camera: Cameras, lens: Lens | None) -> NovelView:
-    """`draw` may be called for several pinhole cameras, and should give them one exposure."""
+def through_lens(
+    draw: Callable[[Cameras], NovelView], camera: Cameras, lens: Lens | None, inpainting: SkylineInpainting
+) -> NovelView:
+    """`draw` may be called for several pinhole cameras, and should give them one exposure. The world's z is up."""
     if lens is None:
         return draw(camera)
     warp = LensWarp.of(camera, lens)
@@ -91,7 +93,9 @@ def through_lens(draw: Callable[[Cameras], NovelView], camera: Cameras, lens: Le
     rgb = warp.gather([view.rgb for view in views], "bicubic").clamp(0, 1)
     unseen = warp.gather([~view.unseen for view in views]) == 0
     if len(views) > 1:  # A face may have seen nothing, so holes are filled across the faces.
-        rgb = push_pull(rgb, ~unseen, ALONG_ROWS) * upload(warp.covered, rgb.device)
+        rays = warp.gather([upload(face.rays()[0], rgb.device).permute(2, 0, 1) for face in warp.cameras])
+        depth = warp.gather([view.depth for view in views])
+        rgb = inpainting(rgb, ~unseen, depth, rays) * upload(warp.covered, rgb.device)
     damaged = (warp.gather([view.flagged for view in views]) > 0) & ~unseen
     return NovelView(rgb, warp.depth([view.depth for view in views]), unseen, damaged)
 
