@@ -27,9 +27,11 @@ def matrix_to_quaternion(matrices: Float[Tensor, "*batch 3 3"]) -> Float[Tensor,
         (xz - zx, xy + yx, 1 - xx + yy - zz, yz + zy),
         (yx - xy, xz + zx, yz + zy, 1 - xx - yy + zz),
     )
-    outer = torch.stack([torch.stack(row, dim=-1) for row in rows], dim=-2)
-    best = outer.diagonal(dim1=-2, dim2=-1).argmax(-1)
-    return F.normalize(torch.take_along_dim(outer, best[..., None, None], dim=-2).squeeze(-2), dim=-1)
+    best, largest = torch.stack(rows[0]), rows[0][0]
+    for number in (1, 2, 3):  # On a CPU this is several times as fast as argmax and gather.
+        best = torch.where(rows[number][number] > largest, torch.stack(rows[number]), best)
+        largest = torch.maximum(largest, rows[number][number])
+    return (best * best.square().sum(0).rsqrt()).movedim(0, -1).contiguous()
 
 
 def rotate_quaternions(

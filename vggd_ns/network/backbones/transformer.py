@@ -1,9 +1,15 @@
 """The transformer block of DINOv2 and VGGT. Attribute names are those of the published checkpoints."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
+
+Heads = Float[Tensor, "batch head token channel"]
+
+_FEW_TOKENS = 1024
 
 
 class Rotary:
@@ -30,6 +36,13 @@ class _HeadNorm(nn.LayerNorm):
             return F.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
 
 
+def _attend(query: Heads, key: Heads, value: Heads) -> Heads:
+    """On a CPU in bfloat16, plain products are twice as fast as the fused kernel while the scores fit in its cache."""
+    if query.device.type == "cpu" and query.dtype == torch.bfloat16 and query.shape[2] <= _FEW_TOKENS:
+        return (query / math.sqrt(query.shape[3]) @ key.mT).softmax(-1) @ value
+    return F.scaled_dot_product_attention(query, key, value)
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, normalise: bool) -> None:
         super().__init__()
@@ -46,7 +59,7 @@ class Attention(nn.Module):
         query, key = self.q_norm(query), self.k_norm(key)
         if rotary is not None:
             query, key = rotary(query), rotary(key)
-        mixed = F.scaled_dot_product_attention(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
+        mixed = _attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
         return self.proj(mixed.transpose(1, 2).flatten(2))
 
 

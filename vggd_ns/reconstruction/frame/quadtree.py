@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
@@ -55,9 +54,12 @@ class Quadtree:
 
 
 def halved(maps: Maps) -> Maps:
-    planes = maps.reshape(1, -1, *maps.shape[-2:])
-    planes = F.avg_pool2d(planes, 2, ceil_mode=True)
-    return planes.view(*maps.shape[:-2], *planes.shape[-2:])
+    """The means of 2 x 2 cells. An odd last row or column stands for itself."""
+    for axis in (-2, -1):
+        if maps.shape[axis] % 2:
+            maps = torch.cat([maps, maps.narrow(axis, -1, 1)], axis)
+        maps = torch.add(*maps.unflatten(axis, (-1, 2)).unbind(axis))
+    return maps / 4
 
 
 def threshold_for(trees: Sequence[Quadtree], budget: int) -> float:
