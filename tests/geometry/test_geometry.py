@@ -78,7 +78,7 @@ def test_a_degenerate_rig_needs_up_or_forward():
 @pytest.mark.parametrize("reach", [0, 9e3, 5e6])
 def test_a_ply_renders_as_its_gaussians_do_anywhere_on_earth(reach, tmp_path):
     gaussians, world = cloud(500), random_pose(1, reach)
-    RigFrame(world).to_world(gaussians).save_ply(tmp_path / "scene.ply")
+    gaussians.transformed(world).save_ply(tmp_path / "scene.ply")
     read = read_ply(tmp_path / "scene.ply")
     assert len(read) == (gaussians.opacities >= 1 / 255).sum() < len(gaussians)
     assert bool(read.origin.any()) == (reach > 1e4)

@@ -8,7 +8,6 @@ from jaxtyping import Float
 from torch import Tensor
 
 from vggd_ns.geometry.cameras import Cameras
-from vggd_ns.geometry.gaussians import Gaussians
 from vggd_ns.geometry.rotations import invert, rigid
 from vggd_ns.support.errors import VggdError
 
@@ -40,9 +39,6 @@ class RigFrame:
 
     def from_world(self, cameras: Cameras) -> Cameras:
         return cameras.transformed(invert(self.rig_to_world))
-
-    def to_world(self, gaussians: Gaussians) -> Gaussians:
-        return gaussians.transformed(self.rig_to_world)
 
 
 def unit(direction: Direction, name: str) -> Float[Tensor, "3"]:

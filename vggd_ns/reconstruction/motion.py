@@ -13,6 +13,7 @@ from vggd_ns.geometry import Cameras, RigFrame
 from vggd_ns.geometry.projection import NEAR, Projection
 from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.reconstruction.maps import box_blur, dilate, erode
+from vggd_ns.support.transfers import upload_like
 
 Mask = Bool[Tensor, "height width"]
 Image = Float[Tensor, "3 height width"]
@@ -26,8 +27,8 @@ def box_corners(box: Box, margin: float = 0.0) -> Float[Tensor, "8 3"]:
 
 
 def in_box(points: Float[Tensor, "point 3"], box: Box, margin: float = 0.0) -> Bool[Tensor, " point"]:
-    local = transformed_points(invert(box.box_to_world.double()), points)
-    return (local.abs() <= local.new_tensor(box.size) / 2 + margin).all(1)
+    local = transformed_points(upload_like(invert(box.box_to_world.double()), points), points)
+    return (local.abs() <= upload_like(torch.tensor(box.size, dtype=torch.float64) / 2 + margin, local)).all(1)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from jaxtyping import Bool, Float64
 from torch import Tensor
 
+from vggd_ns.data.records import Box
 from vggd_ns.reconstruction.drive.node import Node
 from vggd_ns.reconstruction.drive.track import Track
 
@@ -55,6 +56,9 @@ class Actor(Node):
     def pose(self, time: float) -> Float64[Tensor, "4 4"]:
         """From the box to the world. Before and after its track, the nearest pose."""
         return self.track.pose(time)
+
+    def box(self, time: float, track: str = "") -> Box:
+        return Box(track, self.category, self.pose(time), self.size)
 
     def save(self, path: str | Path, exact: bool = False) -> None:
         from vggd_ns.reconstruction.drive.storage import save_actor

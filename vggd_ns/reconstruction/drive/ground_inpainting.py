@@ -13,10 +13,11 @@ from vggd_ns.geometry import Gaussians
 from vggd_ns.geometry.projection import Projection
 from vggd_ns.reconstruction.drive.actor import Actor
 from vggd_ns.reconstruction.drive.node import Node
-from vggd_ns.reconstruction.drive.observations import Observation, in_box
+from vggd_ns.reconstruction.drive.observations import Observation
 from vggd_ns.reconstruction.frame.surfels import GAPLESS_SCALE, from_tangents
 from vggd_ns.reconstruction.ground import ON_GROUND, find_ground
 from vggd_ns.reconstruction.inpainting import push_pull
+from vggd_ns.reconstruction.motion import in_box
 from vggd_ns.rendering import render
 from vggd_ns.support.transfers import upload_like
 
@@ -60,7 +61,7 @@ class GroundInpainting:
         means, values, cells = means[on_ground], torch.column_stack([colors, heights])[on_ground], cells[on_ground]
         weights = background.opacities[on_ground]
         for actor in parked:
-            weights = weights * ~in_box(means, actor, 0.0, self.shadow)
+            weights = weights * ~in_box(means, actor.box(0.0), self.shadow)
         sums = values.new_zeros(rows * columns, 5).index_add_(
             0, cells, weights[:, None] * F.pad(values, (0, 1), value=1.0)
         )

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Bool, Float, Int64
+from jaxtyping import Float, Int64
 from torch import Tensor
 
 from vggd_ns.geometry import Cameras
 from vggd_ns.geometry.lidar import visible_returns
-from vggd_ns.geometry.rotations import invert, transformed_points
 from vggd_ns.reconstruction.drive.actor import Actor
+from vggd_ns.reconstruction.motion import in_box
 from vggd_ns.reconstruction.rgbd import Photo
-from vggd_ns.support.transfers import upload_like
 
 _RETURN_MARGIN = 0.5
 """Metres around a moving box within which returns count as the object's."""
@@ -46,15 +45,10 @@ def projected_returns(points: Float[Tensor, "point 3"], camera: Cameras) -> tupl
     return pixels, depth[pixels]
 
 
-def in_box(points: Float[Tensor, "point 3"], actor: Actor, time: float, margin: float) -> Bool[Tensor, " point"]:
-    local = transformed_points(upload_like(invert(actor.pose(time)), points), points)
-    return (local.abs() <= upload_like(torch.tensor(actor.size) / 2 + margin, local)).all(1)
-
-
 def static_returns(points: Float[Tensor, "point 3"], actors: Sequence[Actor], time: float) -> Float[Tensor, "_ 3"]:
     """Without those on what moves, which was elsewhere when each photo was taken."""
     static = torch.ones_like(points[:, 0], dtype=torch.bool)
     for actor in actors:
         if actor.track.covers(time):
-            static &= ~in_box(points, actor, time, _RETURN_MARGIN)
+            static &= ~in_box(points, actor.box(time), _RETURN_MARGIN)
     return points[static]

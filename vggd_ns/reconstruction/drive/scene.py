@@ -93,8 +93,7 @@ class DriveScene:
 
     def boxes(self, time: float) -> list[Box]:
         self.check_time(time)
-        present = {name: actor for name, actor in self.actors.items() if actor.track.covers(time)}
-        return [Box(name, actor.category, actor.pose(time), actor.size) for name, actor in present.items()]
+        return [actor.box(time, name) for name, actor in self.actors.items() if actor.track.covers(time)]
 
     def stretch_at(self, time: float) -> Stretch:
         """The one that the recorded car was in."""
