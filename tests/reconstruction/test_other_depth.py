@@ -1,5 +1,6 @@
 """Depth from elsewhere, and scale from what is known, against a generated street's exact depth."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,7 @@ from tests.reconstruction.streets import truth
 from vggd_ns import Reconstructor, VggdError, render
 from vggd_ns.geometry import Views
 from vggd_ns.geometry.paths import motion
-from vggd_ns.reconstruction.depth.scale import MotionScale
+from vggd_ns.reconstruction.depth.scale import HeightScale, MotionScale
 from vggd_ns.reconstruction.depth.stages import initial_frame
 from vggd_ns.reconstruction.inputs import FrameInputs
 
@@ -90,8 +91,21 @@ def test_one_map_of_noise_among_true_ones_is_refused(reconstructor, street):
 @pytest.mark.parametrize("height", [0.6, 3.2])
 def test_a_robots_and_a_lorrys_rig_take_their_scale_from_their_height(reconstructor, height):
     inputs, predicted, exact = seen_from(reconstructor, truth().moved(motion(up=height - 1.52)))
-    alone, known = (reconstructor.rgbd(given, predicted) for given in (replace(inputs, ego_to_world=None), inputs))
-    assert abs(ratios(alone, exact).median() - 1) > 0.15 and abs(ratios(known, exact).median() - 1) < 0.08
+    assert abs(ratios(reconstructor.rgbd(inputs, predicted), exact).median() - 1) < 0.08
+
+
+@pytest.mark.parametrize("factor", [0.6, 1, 1.7])
+@pytest.mark.parametrize("wall", [1.5, 100])
+def test_the_cameras_height_gives_the_scale_also_beside_a_bus(street, factor, wall):
+    """A flat road, and a wall on each side. From 1.5 m, those fill most of the pictures below the horizon."""
+    frame, evidence = initial_frame(*street[:2])
+    road, rays = evidence.inputs.road_in_rig(), frame.cameras.rays()
+    heights = road.height(frame.cameras.positions).float()[:, None, None]
+    exact = torch.maximum(-rays @ road.normal / heights, rays[..., 1].abs() / wall).clamp(min=1 / 30)
+    stage = HeightScale()
+    found = stage(replace(frame, disparity=exact / factor), evidence)
+    left = math.copysign(stage.noise, factor - 1) * (factor != 1)
+    assert (exact / found.disparity).log().median() == pytest.approx(left, abs=0.003)
 
 
 @pytest.mark.parametrize("factor", [0.6, 1, 1.7])

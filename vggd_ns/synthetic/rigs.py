@@ -20,6 +20,9 @@ from vggd_ns.synthetic.raycast import World
 
 FARTHEST = 170.0
 """The depth that is given to the sky, and to whatever is farther."""
+Heights = tuple[float, float, float]
+"""The least, greatest and commonest metres from the road up to a rig's cameras."""
+CAR_HEIGHTS = (1.2, 2.5, 1.35)
 _KINDS: dict[Kind, float] = {"town": 32, "suburb": 32, "works": 12, "country": 14, "motorway": 10}
 
 
@@ -28,10 +31,10 @@ def _tilt(pitch: float, roll: float) -> Float[Tensor, "4 4"]:
     return rigid(torch.from_numpy(cv2.Rodrigues(np.radians([roll, pitch, 0]))[0]), torch.zeros(3))
 
 
-def random_rig(random: Random, count: int, size: tuple[int, int]) -> Cameras:
-    """Cameras of 30 to 120 degrees, 1.2 to 2.5 m above the car's origin, in order around it from the front."""
+def random_rig(random: Random, count: int, size: tuple[int, int], heights: Heights = CAR_HEIGHTS) -> Cameras:
+    """Cameras of 30 to 120 degrees, in order around the car from the front."""
     height, width = size
-    up = random.triangular(1.2, 2.5, 1.35)
+    up = random.triangular(*heights)
     pitch = random.gauss(0, 5 if random.random() < 0.1 else 0.7)
     usual_angle = random.triangular(45, 115, 70)
     spacing = min(360 / count, usual_angle * random.uniform(0.7, 1))
@@ -43,7 +46,7 @@ def random_rig(random: Random, count: int, size: tuple[int, int]) -> Cameras:
         intrinsics.append([[focal, 0, centre[0]], [0, focal * random.gauss(1, 0.01), centre[1]], [0, 0, 1]])
         yaw = number * spacing + random.gauss(0, 2)
         forward, left = 0.8 * math.cos(math.radians(yaw)), 0.4 * math.sin(math.radians(yaw))
-        mount = motion(forward, left, min(max(random.gauss(up, 0.03), 1.2), 2.5), yaw)
+        mount = motion(forward, left, min(max(random.gauss(up, 0.03), heights[0]), heights[1]), yaw)
         poses.append(mount @ _tilt(random.gauss(pitch, 0.5), random.gauss(0, 0.8)) @ FACING_FORWARD)
     return Cameras(intrinsics, torch.stack(poses), height, width)
 
@@ -51,13 +54,13 @@ def random_rig(random: Random, count: int, size: tuple[int, int]) -> Cameras:
 class SyntheticSample:
     """`cameras` neighbouring cameras of a rig of up to 8, at one place on a road, in some weather."""
 
-    def __init__(self, random: Random, size: tuple[int, int], cameras: int = 1) -> None:
+    def __init__(self, random: Random, size: tuple[int, int], cameras: int = 1, heights: Heights = CAR_HEIGHTS) -> None:
         self._random = random
         kind = random.choices(list(_KINDS), list(_KINDS.values()))[0]
         self._layout = Layout(random, kind, clear=random.uniform(5, 20))
         self._world = World(self._layout, Light.random(random))
         count = cameras if random.random() < 0.45 else random.randint(max(cameras, 4), 8)
-        whole = random_rig(random, count, size)
+        whole = random_rig(random, count, size, heights)
         first = random.randrange(count)
         self._mounts = whole[[(first + number) % count for number in range(cameras)]]
         self._across = OWN_LANE + random.uniform(-0.5, 0.5)

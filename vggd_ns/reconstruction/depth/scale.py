@@ -12,6 +12,8 @@ from vggd_ns.reconstruction.depth.stereo import PlaneSweep
 from vggd_ns.reconstruction.rgbd import MAX_DEPTH, RgbdFrame, sky_weight
 from vggd_ns.support.transfers import upload_like
 
+_STRIDE = 4
+"""Pixels. Over fewer, the noise of the depth hides a surface's slope."""
 _MAX_LOG_SCALE = math.log(2)
 """The network is never further off, and a greater factor would put far surfaces behind the sky."""
 
@@ -28,12 +30,14 @@ class HeightScale:
 
     least_slope: float = 0.1
     """Rays that fall at least so steeply meet the road where it is still level with the car."""
-    road_quantile: float = 0.75
-    """Of how far below their camera those rays end. Things stand on the road, and nothing lies under it."""
-    noise: float = 0.08
-    """In log scale. A soft threshold, which leaves alone a network that is about right."""
+    most_tilt: float = 0.3
+    """A surface is level if, down a column, its drop changes by less than this share of what a wall's would."""
+    road_quantile: float = 0.7
+    """Of how far the level pixels lie below their camera. Pavements and roofs lie above the road."""
+    noise: float = 0.04
+    """In log scale. A soft threshold, since the network is less sure of the road than of the whole scene."""
     min_area: float = 0.02
-    """The fraction of all pixels that such rays must make up."""
+    """The fraction of all pixels that must be level."""
     least_height: float = 0.3
     """Metres. A pose that puts the cameras lower is not of a point on the road."""
 
@@ -46,10 +50,17 @@ class HeightScale:
             return frame
         offsets = frame.points - upload_like(frame.cameras.positions, frame.points)[:, None, None]
         drops = -offsets @ upload_like(road.normal, offsets)
-        steep = frame.valid & (drops > self.least_slope * offsets.norm(dim=-1))
-        errors = torch.where(steep, drops / upload_like(heights, drops)[:, None, None], torch.nan).log()
-        error = F.softshrink(errors[:, ::2, ::2].nanquantile(self.road_quantile).nan_to_num(), self.noise)
-        return scaled(frame, -error.clamp(-_MAX_LOG_SCALE, _MAX_LOG_SCALE) * (steep.float().mean() > self.min_area))
+        slopes = drops / offsets.norm(dim=-1)
+        errors = (drops / upload_like(heights, drops)[:, None, None]).log()
+
+        # Only level surfaces can be road. Beside a bus, most steep rays meet the bus.
+        errors, slopes, valid = (maps[:, ::_STRIDE, ::_STRIDE] for maps in (errors, slopes, frame.valid))
+        steep = valid & (slopes > self.least_slope)
+        is_level = errors.diff(dim=1).abs() < self.most_tilt * slopes.log().diff(dim=1).abs()
+        is_level &= steep[:, 1:] & steep[:, :-1]
+        error = errors[:, 1:].where(is_level, torch.nan).nanquantile(self.road_quantile).nan_to_num()
+        error = F.softshrink(error, self.noise).clamp(-_MAX_LOG_SCALE, _MAX_LOG_SCALE)
+        return scaled(frame, -error * (is_level.float().mean() > self.min_area))
 
 
 @dataclass(frozen=True)

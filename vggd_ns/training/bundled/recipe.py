@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from vggd_ns.geometry.sizes import checked_size
 from vggd_ns.support.errors import VggdError
+from vggd_ns.synthetic.rigs import Heights
 from vggd_ns.training.learner import TrainingConfig
 from vggd_ns.training.losses import LossConfig, ScaleWarmupConfig
 from vggd_ns.training.recipes import lite
@@ -35,6 +36,10 @@ class SamplesConfig:
     """Of the samples, those from PandaSet."""
     real_zoom: tuple[float, float] = (0.7, 1.7)
     """The range of a real photo's zoom. Below 1 it is left as it is."""
+    other_heights: tuple[Heights, ...] = ((0.4, 1.2, 0.6), (0.4, 1.2, 0.6), (2.5, 3.8, 2.5))
+    """Of robots and lorries, each drawn equally often: the least, greatest and commonest metres above the road."""
+    other_heights_share: float = 0.2
+    """Of the depth phase's generated views, those from such a height. The rest are from a car's."""
     sky: SkyConfig = field(default_factory=SkyConfig)
 
 
@@ -91,7 +96,10 @@ class DepthPhase:
 class HeadsPhase:
     steps: int = 4_000
     learning_rate: float = 2e-3
-    lpips: float = 0.05
+    lpips: float = 0.01
+    """It is taken on one small crop, so at a greater weight its noise outweighs the colour error's gradient."""
+    depth: float = 0.025
+    """The weight of the rendered depth's error."""
     cameras: tuple[tuple[int, float], ...] = ((1, 75), (2, 18), (3, 4), (6, 3))
     """A bin's number of cameras, and how often. Few cameras give more different places an hour."""
     rig_size: Size = (128, 224)
@@ -102,7 +110,8 @@ class HeadsPhase:
 
     def loss(self) -> LossConfig:
         """Without the terms on predicted depth, which is frozen."""
-        return replace(lite().loss, lpips=self.lpips, scale_warmup=ScaleWarmupConfig(steps=0), sky=0)
+        warmup = ScaleWarmupConfig(steps=0)
+        return replace(lite().loss, lpips=self.lpips, depth=self.depth, scale_warmup=warmup, sky=0)
 
 
 @dataclass

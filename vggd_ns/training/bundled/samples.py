@@ -17,7 +17,7 @@ from vggd_ns.data.dataset import Dataset
 from vggd_ns.data.sensors.images import Window
 from vggd_ns.geometry import Bin, RigFrame, Views
 from vggd_ns.synthetic import SyntheticSample
-from vggd_ns.synthetic.rigs import FARTHEST
+from vggd_ns.synthetic.rigs import CAR_HEIGHTS, FARTHEST
 from vggd_ns.training.bundled.recipe import Recipe, Size
 from vggd_ns.training.bundled.sky import segmented_sky
 
@@ -74,7 +74,9 @@ class Samples:
 
     def _view(self, random: Random, size: Size) -> Views:
         if random.random() >= self.config.real_share:
-            return SyntheticSample(random, size).frame()
+            other = random.random() < self.config.other_heights_share
+            heights = random.choice(self.config.other_heights) if other else CAR_HEIGHTS
+            return SyntheticSample(random, size, heights=heights).frame()
         bin = self._real_bin(random, size, cameras=1)
         views = random.choice([bin.start, bin.context, bin.end])
         assert views.depth is not None
