@@ -27,7 +27,8 @@ class EgoPoses:
 
     def of(self, tokens: pa.ChunkedArray) -> Float64[np.ndarray, "token 7"]:
         """NaN for a token that the table lacks."""
-        rows = pyarrow.compute.index_in(tokens, self.tokens).fill_null(len(self.values)).to_numpy()
+        found = pyarrow.compute.index_in(tokens, self.tokens)  # pyright: ignore[reportAttributeAccessIssue]
+        rows = found.fill_null(len(self.values)).to_numpy()
         return np.append(self.values, np.full((1, 7), np.nan), axis=0)[rows]
 
 
