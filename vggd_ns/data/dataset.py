@@ -74,11 +74,11 @@ class Dataset:
             raise VggdError(f"There is no label folder {config.labels}. Give the --output of `vggd label`.")
         self.config = config
         self.source = open_source(config)
-        self.benchmark = benchmark
-        self.finds_masks = not benchmark and config.find_masks and bool(self.source.drives)
+        self.benchmark = True
+        self.finds_masks = False
         """Whether cameras that are not in `masks` have the car's body masked too, where their drive shows it."""
         if not benchmark:
-            complete(self.source, config.find_masks)
+            self.complete()
         self.splits = {"train": self.source.train, "val": self.source.val}
         self.masks = self.source.masks
         self.is_fit = self.source.is_fit
@@ -90,6 +90,12 @@ class Dataset:
         self.depth_reference = config.depth_reference
         if config.depth_reference == "auto":
             self.depth_reference = "metric3d" if not self.source.has_lidar and self._labels("metric3d") else "lidar"
+
+    def complete(self) -> None:
+        """Leave the benchmark. From now on, frames are those of `open_drives`."""
+        self.benchmark = False
+        self.finds_masks = self.config.find_masks and bool(self.source.drives)
+        complete(self.source, self.config.find_masks)
 
     def _labels(self, kind: Kind) -> Maps | None:
         store = LabelStore.of(kind, self.source.root, self.config.labels)

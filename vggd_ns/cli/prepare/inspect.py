@@ -50,8 +50,8 @@ def run(
     source = dataset.source
     unmasked = cameras_without_masks(source) if dataset.config.find_masks else []
     source.notes += damaged_files(source.drives)
-    scenes = Dataset(dataset.config, benchmark=False)
-    refusal = _check_lidar(scenes.source.drives, source.notes) if source.has_lidar and not flags.odd_rig else None
+    dataset.complete()
+    refusal = _check_lidar(source.drives, source.notes) if source.has_lidar and not flags.odd_rig else None
     if json:
         counts = {
             name: {"scenes": len(part.scenes), "frames": part.frame_count, "bins": len(part.bin_names)}
@@ -79,7 +79,7 @@ def run(
     if sheet is not None:
         from vggd_ns.pictures import sheets
 
-        sheets.save(sheets.lidar_sheet(_sheet_bin(scenes, split, bin)), sheet)
+        sheets.save(sheets.lidar_sheet(_sheet_bin(dataset, split, bin)), sheet)
     if refusal is not None:  # Only now, since the sheet helps to find the cause.
         raise refusal
 

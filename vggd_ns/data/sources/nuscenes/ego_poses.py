@@ -22,14 +22,13 @@ _ROW = pa.struct({"token": pa.string(), **dict.fromkeys(_LENGTHS, pa.list_(pa.fl
 class EgoPoses:
     tokens: pa.ChunkedArray
     values: Float64[np.ndarray, "pose 7"]
-    """A translation and a quaternion."""
+    """A translation and a quaternion for each token, and then a row of NaN."""
     notes: list[str]
 
     def of(self, tokens: pa.ChunkedArray) -> Float64[np.ndarray, "token 7"]:
         """NaN for a token that the table lacks."""
         found = pyarrow.compute.index_in(tokens, self.tokens)  # pyright: ignore[reportAttributeAccessIssue]
-        rows = found.fill_null(len(self.values)).to_numpy()
-        return np.append(self.values, np.full((1, 7), np.nan), axis=0)[rows]
+        return self.values[found.fill_null(-1).to_numpy()]
 
 
 def read_ego_poses(folder: Path) -> EgoPoses:
@@ -43,7 +42,8 @@ def read_ego_poses(folder: Path) -> EgoPoses:
             for rows in read_batches(folder, "ego_pose", Pose, notes)
         ]
     tokens = pa.chunked_array([tokens for tokens, _ in parts], pa.string())
-    return EgoPoses(tokens, np.concatenate([np.reshape(values, (-1, 7)) for _, values in parts]), notes)
+    blocks = [np.reshape(values, (-1, 7)) for _, values in parts]
+    return EgoPoses(tokens, np.concatenate([*blocks, np.full((1, 7), np.nan)]), notes)
 
 
 def _by_columns(path: Path) -> Iterator[tuple[pa.Array, Float64[np.ndarray, "pose 7"]]]:
