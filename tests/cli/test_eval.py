@@ -8,8 +8,8 @@ from tests.tiny import ns_eval, scores_of, vggd
 from vggd_ns.support.files import home
 
 STORED_SCORES = {
-    **{"psnr": 19.859, "ssim": 0.75222, "lpips": 0.18872, "psnr_novel": 17.575, "psnr_novel_copy": 13.847},
-    **{"depth_absrel": 0.21164, "depth_delta1": 0.6501, "bins": 4},
+    **{"psnr": 21.059, "ssim": 0.79032, "lpips": 0.17464, "psnr_novel": 18.484, "psnr_novel_copy": 13.847},
+    **{"depth_absrel": 0.18536, "depth_delta1": 0.7478, "bins": 4},
 }
 """The bundled model's on KITTI's subset, at 48 x 160. The tolerance holds float32 and bfloat16."""
 
