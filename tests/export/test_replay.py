@@ -164,7 +164,7 @@ def test_the_refusal_looks_at_every_drive(tiny_run, own_street, tmp_path):
 
     edit_table(own_street, "calibrated_sensor", zoom_in)
     edit_table(own_street, "sample_data", use_them)
-    flags = ("--data", own_street, "--output", tmp_path / "out", "--yaw", 22, "--no-neighbours", "--no-lidar", *FRONT)
+    flags = ("--data", own_street, "--output", tmp_path / "out", "--yaw", 22, "--no-neighbours", *FRONT)
     with pytest.raises(SystemExit, match=r"in street-1 was seen by no recorded camera.*--scene"):
         vggd("replay", "--model", tiny_run, *flags)
 

@@ -1,6 +1,7 @@
 """No setting is dropped or overridden without a word."""
 
 import json
+import re
 import shutil
 import threading
 from dataclasses import replace
@@ -42,6 +43,18 @@ def settled(*flags, method="vggd-lite"):
     config.save_config()
     claims.release(config.get_base_dir())
     return read_settings(config.get_base_dir() / "config.yml")
+
+
+def test_settings_open_with_enums_by_name_as_python_3_11_2_writes_them(own_run):
+    path = own_run / "config.yml"
+    expected = read_settings(path).logging.local_writer.stats_to_track
+    members = "".join(
+        f"    - !!python/object/apply:builtins.getattr [!!python/name:nerfstudio.utils.writer.EventName '', {e.name}]\n"
+        for e in expected
+    )
+    path.write_text(re.sub(r"(stats_to_track: !!python/tuple\n)(?: {4}[- ] .*\n)+", rf"\1{members}", path.read_text()))
+    assert "getattr [" in path.read_text()
+    assert read_settings(path).logging.local_writer.stats_to_track == expected
 
 
 def test_flags_beside_load_config_take_effect_even_at_their_defaults(own_run):

@@ -45,7 +45,7 @@ def read(path: Path, kind: type[T]) -> T:
     remedy = "Copy it again from the run."
     try:
         state = yaml.load(path.read_text("utf-8"), _SafeLoader)
-    except (yaml.YAMLError, ValueError, TypeError) as error:
+    except (yaml.YAMLError, ValueError, TypeError, KeyError) as error:
         raise VggdError(f"{path} is damaged: {' '.join(str(error).split())}. {remedy}") from None
     if not isinstance(state, dict) or not isinstance(state.get("pipeline"), VggdPipelineConfig):
         raise VggdError(f"{path} holds no settings of a run of vggd_ns. {remedy}")
@@ -113,6 +113,8 @@ def _add_constructors() -> None:
     constructors |= {
         "object:vggd_ns.plugin.config.VggdTrainerConfig": _as_plain_data,
         "object/apply:nerfstudio.utils.writer.EventName": partial(_as_call, writer.EventName),
+        # Early releases of Python 3.11, such as Debian 12's, write an enum's member by its name.
+        "object/apply:builtins.getattr": partial(_as_call, lambda _, name: writer.EventName[name]),
         "object/apply:pathlib.PosixPath": partial(_as_call, Path),
         "object/apply:pathlib._local.PosixPath": partial(_as_call, Path),
         "tuple": partial(_as_call, lambda *items: items),

@@ -12,6 +12,7 @@ from vggd_ns.geometry.gaussians import Part
 from vggd_ns.geometry.projection import NEAR, Projection
 from vggd_ns.reconstruction.depth.stages import pixel_depth, resampled
 from vggd_ns.reconstruction.frame.colors import fitted_colors
+from vggd_ns.reconstruction.frame.surfels import OPAQUE
 from vggd_ns.reconstruction.inputs import FrameInputs
 from vggd_ns.reconstruction.rgbd import RgbdFrame
 from vggd_ns.support.transfers import upload, upload_like
@@ -69,7 +70,9 @@ def _without_gaps(
     focals = upload_like(cameras.focal.mean(1), depth)
     footprints = (depth / focals[:, None, None]).reshape(-1, 1)
     pixel = _widened(predicted.pixel, footprints)
-    pixel = replace(pixel, scales=torch.maximum(pixel.scales, _LEAST_SCALE * footprints))
+    scales = torch.maximum(pixel.scales, _LEAST_SCALE * footprints)
+    # The rasteriser stops before a Gaussian that would leave no light, so a fully opaque one leaves a dark dot.
+    pixel = replace(pixel, scales=scales, opacities=pixel.opacities.clamp(max=OPAQUE))
     if (volume := predicted.volume) is not None:
         volume = _widened(volume, volume.means.norm(dim=1, keepdim=True) / focals.mean())
     return replace(predicted, pixel=pixel, volume=volume)
