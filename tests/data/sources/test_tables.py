@@ -112,5 +112,5 @@ def test_ego_poses_are_those_that_json_reads(fault, tmp_path, monkeypatch):
 def test_the_official_splits_are_the_devkits():
     from nuscenes.utils import splits
 
-    for name in ("train", "val", "mini_train", "mini_val"):
+    for name in ("train", "val", "test", "mini_train", "mini_val"):
         assert getattr(official, name.upper()) == sorted(getattr(splits, name))

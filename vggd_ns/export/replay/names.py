@@ -4,16 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nuscenes.utils import splits as official
-
+from vggd_ns.data import official
 from vggd_ns.data.records import NUSCENES_CAMERAS
 from vggd_ns.data.splits import Splits
 
 MINI, TRAINVAL, TEST = "v1.0-mini", "v1.0-trainval", "v1.0-test"
 _SCENES = {
-    MINI: {"train": official.mini_train, "val": official.mini_val},
-    TRAINVAL: {"train": official.train, "val": official.val},
-    TEST: {"test": official.test},
+    MINI: {"train": official.MINI_TRAIN, "val": official.MINI_VAL},
+    TRAINVAL: {"train": official.TRAIN, "val": official.VAL},
+    TEST: {"test": official.TEST},
 }
 BEARINGS: Mapping[str, float] = dict(zip(NUSCENES_CAMERAS, (0, -55, 55, 180, 110, -110)))
 """Degrees to the left of the car's heading."""

@@ -14,6 +14,7 @@ from vggd_ns.reconstruction.depth.stages import pixel_depth, resampled
 from vggd_ns.reconstruction.frame.colors import fitted_colors
 from vggd_ns.reconstruction.frame.surfels import OPAQUE
 from vggd_ns.reconstruction.inputs import FrameInputs
+from vggd_ns.reconstruction.maps import local_range
 from vggd_ns.reconstruction.rgbd import RgbdFrame
 from vggd_ns.support.transfers import upload, upload_like
 
@@ -35,7 +36,9 @@ def network_gaussians(
         ratios = ratios.where(upload(inputs.views.valid(), depth.device), 1)
         predicted, depth = _moved_along_rays(predicted, cameras, ratios), depth * ratios
     predicted = _without_gaps(predicted, cameras, depth)
-    if frame is not None:
+    if frame is None:
+        predicted = replace(predicted, pixel=_without_ringing(predicted.pixel, inputs.views))
+    else:
         predicted = replace(predicted, pixel=_with_fitted_colors(predicted.pixel, inputs.in_rig(inputs.views)))
     gaussians = predicted.gaussians(part)
     return gaussians if inputs.views.masks is None else gaussians[gaussians.can_show().nonzero()[:, 0]]
@@ -80,6 +83,13 @@ def _without_gaps(
 
 def _widened(gaussians: Gaussians, footprints: Float[Tensor, "gaussian 1"]) -> Gaussians:
     return replace(gaussians, scales=(gaussians.scales.square() + _BLUR * footprints.square()).sqrt())
+
+
+def _without_ringing(pixel: Gaussians, views: Views) -> Gaussians:
+    """A colour differs from its pixel's by no more than the photo's local contrast, so flat surfaces stay flat."""
+    images = upload(views.images, pixel.device)
+    photo, contrast = (maps.permute(0, 2, 3, 1).reshape(-1, 3) for maps in (images, local_range(images)))
+    return replace(pixel, colors=pixel.colors.clamp(photo - contrast, photo + contrast))
 
 
 def _with_fitted_colors(pixel: Gaussians, views: Views) -> Gaussians:
