@@ -11,6 +11,17 @@ from vggd_ns.plugin.viewer.messages import Message
 NONE = "(none)"
 
 
+def _skip_stale_echoes(handle: Any) -> None:
+    """After the callbacks, viser echoes an entry to the other browsers. That drops any unsent correction of ours."""
+    echo = handle._impl.sync_cb
+
+    def echo_if_current(client: int, updates: dict[str, Any]) -> None:
+        if updates.get("value", handle.value) == handle.value:
+            echo(client, updates)
+
+    handle._impl.sync_cb = echo_if_current
+
+
 class ActorPanel:
     def __init__(self, gui: Any, state: DriveState, editing: Callable[[], AbstractContextManager], order: int) -> None:
         """Controls act within `editing`, which calls `refresh` at its end."""
@@ -60,6 +71,7 @@ class ActorPanel:
                     action(value)
 
         handle.on_update(on_update)
+        _skip_stale_echoes(handle)
 
     def _select(self, label: str) -> None:
         self._state.selected = self._tracks.get(label)
